@@ -24,6 +24,11 @@ SUITES = {
     "bandwidth": "scale",
     "widest": "scale",
     "stereo": "scale",
+    "smoother": "gaussian",
+    "pose-graphs": "gaussian",
+    "ratings": "ratings",
+    "cluster": "cluster",
+    "device": "device",
 }
 
 parser = argparse.ArgumentParser(description="Time bpdsl beside its peers, and check that they agree.")

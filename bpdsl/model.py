@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from bpdsl.errors import BatchWarning, ConvergenceWarning, DataError, UsageError
 from bpdsl.inference import single
 from bpdsl.inference.case import Case, read_case, read_queries, read_rows
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.options import parse_options, whole_number
+from bpdsl.inference.options import Options, parse_options, whole_number
 from bpdsl.inference.results import Assignment, Explanation, Posterior, Result, Samples
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import parse_size
@@ -21,6 +22,7 @@ from bpdsl.limits import parse_size
 if TYPE_CHECKING:
     from bpdsl.compiler import Program
     from bpdsl.inference.batch.outcome import Batch
+    from bpdsl.report.notebook import Picture
 
 Named: TypeAlias = Mapping[str, Any] | None
 Query: TypeAlias = Queries | str | Iterable[str] | None
@@ -98,7 +100,8 @@ class Model:
     ) -> Posterior:
         """Marginals and log Z."""
         model, case, asked = self._question(evidence, likelihood, query, data)
-        return _warned(single.infer(model._engine, case, asked, parse_options(options)))
+        settings = parse_options(options)
+        return _warned(self._runner(settings).infer(model._engine, case, asked, settings))  # type: ignore[no-any-return]
 
     def map(
         self,
@@ -114,7 +117,10 @@ class Model:
         """The most probable assignment, or the `top` best. With `over`, the rest is summed out."""
         model, case, asked = self._question(evidence, likelihood, query, data)
         top = whole_number("top", top, 1)
-        return _warned(single.best(model._engine, case, asked, parse_options(options), model._ids(over), top))
+        settings = parse_options(options)
+        return _warned(
+            self._runner(settings).best(model._engine, case, asked, settings, model._ids(over), top)
+        )  # type: ignore[no-any-return]
 
     def sample(
         self,
@@ -128,7 +134,8 @@ class Model:
     ) -> Samples:
         """Exact, independent draws from the posterior. They repeat only under the same `seed`."""
         model, case, asked = self._question(evidence, likelihood, query, data)
-        return single.sample(model._engine, case, asked, parse_options(options), whole_number("n", n, 0))
+        settings, n = parse_options(options), whole_number("n", n, 0)
+        return _warned(self._runner(settings).sample(model._engine, case, asked, settings, n))  # type: ignore[no-any-return]
 
     def infer_batch(
         self,
@@ -140,10 +147,9 @@ class Model:
         **options: Any,
     ) -> Posterior:
         """A query per row of a dict of columns or a DataFrame. Every array's first axis is the row."""
-        from bpdsl.inference.batch.answers import infer_batch
-
         batch, asked = self._rows(rows, likelihood, data), read_queries(self._graph.variables, query)
-        return _warned(infer_batch(batch, asked, parse_options(options)))
+        settings = parse_options(options)
+        return _warned(self._runner(settings, True).infer_batch(batch, asked, settings))  # type: ignore[no-any-return]
 
     def map_batch(
         self,
@@ -156,10 +162,9 @@ class Model:
         **options: Any,
     ) -> Assignment:
         """The most probable assignment for each row."""
-        from bpdsl.inference.batch.answers import map_batch
-
         batch, asked = self._rows(rows, likelihood, data), read_queries(self._graph.variables, query)
-        return _warned(map_batch(batch, asked, parse_options(options), self._ids(over)))
+        settings = parse_options(options)
+        return _warned(self._runner(settings, True).map_batch(batch, asked, settings, self._ids(over)))  # type: ignore[no-any-return]
 
     def explain(
         self,
@@ -171,16 +176,36 @@ class Model:
         **options: Any,
     ) -> Explanation:
         """What `infer` would cost and which method it would pick; with `plan`, the elimination steps too."""
-        from bpdsl.inference.explain import explain
-
+        module = "bpdsl.inference.real" if self._graph.variables.has_reals else "bpdsl.inference.explain"
         _, case, asked = self._question(evidence, likelihood, query, None)
-        return explain(self._engine, case, asked, parse_options(options), plan)
+        return import_module(module).explain(self._engine, case, asked, parse_options(options), plan)  # type: ignore[no-any-return]
 
     def save(self, path: Path) -> list[str]:
         """Write the model in the format that the extension names. Gives notes on what it could not keep."""
         from bpdsl.formats.models import write_model
 
         return write_model(self._graph, path, self._files)
+
+    def draw(
+        self, path: Path | None = None, evidence: Named = None, *, view: str = "factor-graph"
+    ) -> "Picture":
+        """A picture, which a notebook shows; with `path`, it is also saved as .svg or .png."""
+        from bpdsl.report.notebook import draw
+
+        return draw(self._engine, read_case(self._graph, evidence, None), view, path, self._files)
+
+    def _repr_html_(self) -> str:
+        from bpdsl.report.notebook import model_html
+
+        return model_html(self._engine)
+
+    def _runner(self, options: Options, is_batch: bool = False) -> Any:
+        """The module that answers: each has the same functions."""
+        if options.cluster is not None:
+            return import_module("bpdsl.cluster")
+        if self._graph.variables.has_reals:
+            return import_module("bpdsl.inference.real")
+        return import_module("bpdsl.inference.batch.answers") if is_batch else single
 
     def _question(
         self, evidence: Named, likelihood: Named, query: Query, data: Named
@@ -261,8 +286,7 @@ def _warned(result: R) -> R:
         warnings.warn(message, BatchWarning, stacklevel=3)
     if result.run.failed:
         where = f"at iteration {result.iterations}" if result.rows is None else "in some rows"
+        name = "belief propagation" if result.method == "bp" else f"the method {result.method}"
         verdict = "stopped" if np.all(result.converged) else "did not converge, and stopped"
-        warnings.warn(
-            f"belief propagation {verdict} {where}: {result.stop_reason}", ConvergenceWarning, stacklevel=3
-        )
+        warnings.warn(f"{name} {verdict} {where}: {result.stop_reason}", ConvergenceWarning, stacklevel=3)
     return result

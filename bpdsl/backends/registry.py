@@ -41,7 +41,7 @@ class NumbaBackend:
 _loaded: dict[str, Backend] = {}
 
 
-def choose_backend(name: str, numpy_seconds: float) -> Backend:
+def choose_backend(name: str, numpy_seconds: float, device: str | None = None) -> Backend:
     """`auto` is NumPy until the work, of this call or of all so far, would outlast loading Numba."""
     if name != "numpy":
         name = "numba" if jit.expect(math.inf if name == "numba" else numpy_seconds) else "numpy"

@@ -28,7 +28,14 @@ def main() -> None:
 
 
 @main.command()
-@options.declare(options.QUESTION, options.BATCH, options.METHOD, options.PROPAGATION, options.OUTPUT)
+@options.declare(
+    options.QUESTION,
+    options.BATCH,
+    options.METHOD,
+    options.APPROXIMATION,
+    options.PROPAGATION,
+    options.OUTPUT,
+)
 def run(**given: Any) -> int:
     """Marginals, the model's queries and log Z.
 
@@ -60,7 +67,7 @@ def most_probable(**given: Any) -> int:
 
 
 @main.command()
-@options.declare(options.SAMPLING, options.QUESTION, options.METHOD, options.OUTPUT)
+@options.declare(options.SAMPLING, options.QUESTION, options.METHOD, options.APPROXIMATION, options.OUTPUT)
 def sample(**given: Any) -> int:
     """Samples from the posterior, one row each.
 
@@ -85,6 +92,20 @@ def check(**given: Any) -> int:
     from bpdsl.cli.answer import explain
 
     return explain(given)
+
+
+@main.command()
+@options.declare(options.QUESTION, options.DRAWING)
+def draw(**given: Any) -> int:
+    """A picture of the model, as .svg or .png.
+
+    \b
+    Example:
+      bpdsl draw alarm.fg --view network -o alarm.svg
+    """
+    from bpdsl.cli.drawing import draw
+
+    return draw(given)
 
 
 @main.command()

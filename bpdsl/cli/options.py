@@ -11,6 +11,7 @@ from bpdsl.inference import options as engine
 Decorator: TypeAlias = Callable[[Any], Any]
 
 FORMATS = ("text", "json", "csv", "uai")
+VIEWS = ("factor-graph", "network", "moral", "triangulated", "junction-tree")
 
 
 def declare(*sets: Sequence[Decorator]) -> Decorator:
@@ -70,18 +71,39 @@ MAXIMISING = (
 
 SAMPLING = (option("-n", "count", type=IntRange(1), required=True, metavar="N", help="How many samples."),)
 
+DRAWING = (
+    option("--view", type=Choice(VIEWS), default=VIEWS[0], help=f"Default: {VIEWS[0]}."),
+    option("-o", "--output", required=True, metavar="FILE", help="Write a .svg or .png file."),
+    MEMORY,
+)
+
 CHECKING = (
     _flag("--ir", "Print the factor graph."),
     _flag("--plan", "Print the elimination steps."),
 )
 
 METHOD = (
-    option("--method", type=Choice(engine.METHODS), help="Default: exact where that fits, or else bp."),
+    option(
+        "--method",
+        type=Choice(engine.METHODS),
+        help="Default: exact where that fits, or else the best found.",
+    ),
     option("--order", metavar="ORDER", help=f"For elimination: {', '.join(engine.ORDERS)}, or variables."),
-    option("--backend", type=Choice(engine.BACKENDS), help="What does the arithmetic."),
+    option("--backend", metavar="NAME", help=f"The arithmetic: {', '.join(engine.BACKENDS)}, or a plug-in."),
+    option("--device", metavar="NAME", help="For torch: cpu, cuda, cuda:1, and so on."),
+    option("--cluster", metavar="ADDRESS", help="Share the work: local, or a Dask scheduler's address."),
+    option("--time-limit", type=float, metavar="SECONDS", help="Give the best answer found by then."),
     option("--seed", type=int, metavar="N", help="The seed of everything random."),
     MEMORY,
     option("--threads", type=int, metavar="N", help="How many threads. Default: one per core."),
+)
+
+APPROXIMATION = (
+    option("--weight", type=float, metavar="X", help="For fractional: each factor's weight; 1 is plain BP."),
+    option("--max-cluster", type=int, metavar="N", help="For join-graph and importance: the most entries."),
+    option("--proposal", type=Choice(engine.PROPOSALS), help="For importance: what draws the samples."),
+    option("--samples", type=int, metavar="N", help="How many draws or particles a sampler makes."),
+    option("--chains", type=int, metavar="N", help="For gibbs: how many chains."),
 )
 
 PROPAGATION = (
@@ -96,7 +118,11 @@ PROPAGATION = (
     option(
         "--max-iter", type=int, metavar="N", help=f"The most iterations. Default: {engine.DEFAULTS.max_iter}."
     ),
-    option("--init", type=Choice(engine.STARTS), help="The first messages."),
+    option(
+        "--init",
+        metavar="START",
+        help=f"The first messages: {', '.join(engine.STARTS)}; or starting values of real variables, as JSON.",
+    ),
     option(
         "--stop", type=Choice(engine.STOPS), help="satisfied: also stop once every hard constraint holds."
     ),
@@ -107,5 +133,10 @@ PROPAGATION = (
 
 OUTPUT = (
     option("--format", type=Choice(FORMATS), help="Default: text, or csv for a batch and for samples."),
-    option("-o", "--output", metavar="FILE", help="Write a .json, .csv, .txt, .npz, .parquet or .png file."),
+    option(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="Write a .json, .csv, .txt, .npz, .parquet, .png, .svg or .html file.",
+    ),
 )

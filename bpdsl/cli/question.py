@@ -9,7 +9,7 @@ from bpdsl.cli.arguments import parse_data, parse_evidence, parse_names
 from bpdsl.cli.destination import Destination
 from bpdsl.errors import BpdslError, UsageError
 from bpdsl.formats.files import extension, read_text
-from bpdsl.inference.options import ORDERS, Options, parse_options
+from bpdsl.inference.options import NAMES, ORDERS, parse_options
 from bpdsl.model import Model, load
 
 _ROWS_TO_TRY = 100
@@ -25,7 +25,7 @@ class Question(NamedTuple):
 
 def read_question(given: dict[str, Any], destination: Destination, follows_model_queries: bool) -> Question:
     """Everything that can be refused without the model is refused before it is loaded."""
-    options = {name: given[name] for name in Options._fields if given.get(name) is not None}
+    options = {name: given[name] for name in NAMES if given.get(name) is not None}
     memory = parse_options(options).memory
     if "root" in options and not options.get("trace"):
         raise UsageError("--root goes with --trace")

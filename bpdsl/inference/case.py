@@ -15,6 +15,7 @@ from bpdsl.ir import MISSING, UNKNOWN, FactorGraph, Queries, Selection, Variable
 class Case(NamedTuple):
     observed: Ints  # (variables,) a state's position, or -1
     soft: tuple[Unary, ...] = ()
+    values: "Floats | None" = None  # of the observed real variables, as in a graph; None for the graph's own
 
 
 class Rows(NamedTuple):

@@ -1,5 +1,7 @@
 """The options of a query, checked once."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral, Real
@@ -8,12 +10,16 @@ from typing import Any, NamedTuple
 from bpdsl.errors import UsageError, did_you_mean, listing
 from bpdsl.limits import parse_size
 
-METHODS = ("auto", "exact", "bp", "junction-tree", "elimination")
-BACKENDS = ("auto", "numpy", "numba")
+EXACT_METHODS = ("exact", "junction-tree", "elimination")
+APPROXIMATE_METHODS = ("trw", "fractional", "double-loop", "join-graph", "mean-field", "gibbs", "importance")
+REAL_METHODS = ("linearised", "ep", "particles")
+METHODS = ("auto", *EXACT_METHODS, "bp", *APPROXIMATE_METHODS, *REAL_METHODS)
+BACKENDS = ("auto", "numpy", "numba", "torch")  # and any installed plug-in
 SCHEDULES = ("auto", "parallel", "sequential", "random", "residual")
 ORDERS = ("auto", "min-fill", "min-degree")
 STARTS = ("uniform", "unary", "random")
 STOPS = ("converged", "satisfied")
+PROPOSALS = ("auto", "likelihood", "mini-bucket")
 
 
 class Options(NamedTuple):
@@ -24,7 +30,7 @@ class Options(NamedTuple):
     damping: float | None = None  # None leaves it to the schedule
     tol: float = 1e-9
     max_iter: int = 1000
-    init: Any = "uniform"  # one of STARTS, or an earlier result
+    init: Any = "uniform"  # one of STARTS, an earlier result, or starting values of real variables by name
     stop: str = "converged"
     seed: int | None = None
     memory: int | None = None
@@ -33,11 +39,24 @@ class Options(NamedTuple):
     trace: bool = False
     root: str | None = None
     progress: Callable[[int, int], None] | None = None  # called with (done, total)
+    device: str | None = None
+    cluster: Any = None  # "local", a scheduler's address, or a Dask client
+    weight: float | None = None  # of every factor, for fractional BP
+    max_cluster: int | None = None  # entries of a join graph's or a mini-bucket's largest cluster
+    proposal: str = "auto"
+    samples: int | None = None  # draws of a sampler in all, or particles
+    chains: int | None = None
+    time_limit: float | None = None
+    deadline: float = math.inf  # on the clock of time.monotonic; it follows from the time limit
+
+    def time_left(self) -> float:
+        return self.deadline - time.monotonic()
 
 
+NAMES = tuple(name for name in Options._fields if name != "deadline")
 DEFAULTS = Options()
 _PLAIN = frozenset((str, int, float, bool))
-_CHOICES = {"method": METHODS, "backend": BACKENDS, "schedule": SCHEDULES, "stop": STOPS}
+_CHOICES = {"method": METHODS, "schedule": SCHEDULES, "stop": STOPS, "proposal": PROPOSALS}
 
 
 def parse_options(given: Mapping[str, Any]) -> Options:
@@ -45,7 +64,10 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     if not given:
         return DEFAULTS
     kinds = tuple(map(type, given.values()))
-    return _parse_plain(tuple(given.items()), kinds) if _PLAIN.issuperset(kinds) else _parse(given)
+    options = _parse_plain(tuple(given.items()), kinds) if _PLAIN.issuperset(kinds) else _parse(given)
+    if options.time_limit is None:
+        return options
+    return options._replace(deadline=time.monotonic() + options.time_limit)
 
 
 @lru_cache(64)
@@ -55,11 +77,11 @@ def _parse_plain(items: tuple[tuple[str, Any], ...], kinds: tuple[type, ...]) ->
 
 def _parse(given: Mapping[str, Any]) -> Options:
     for name in given:
-        if name not in Options._fields:
-            hint = did_you_mean(name, Options._fields) or f"the options are {', '.join(Options._fields)}"
+        if name not in NAMES:
+            hint = did_you_mean(name, NAMES) or f"the options are {', '.join(NAMES)}"
             raise UsageError(f"unknown option {name}", hint=hint)
     options = Options(**{name: _checked(name, value) for name, value in given.items() if value is not None})
-    if options.trace and options.method in ("junction-tree", "elimination"):
+    if options.trace and options.method not in ("auto", "exact", "bp"):
         raise UsageError(f"trace shows the messages of the method bp, not of {options.method}")
     if options.order != "auto" and (options.method == "bp" or options.trace):
         raise UsageError("order is for elimination and the junction tree, not for belief propagation")
@@ -73,16 +95,24 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 
 def _checked(name: str, value: Any) -> Any:
-    if name in _CHOICES or (name == "init" and not hasattr(value, "messages")):
+    if name in _CHOICES or (
+        name == "init" and not hasattr(value, "messages") and not isinstance(value, Mapping)
+    ):
         choices = _CHOICES.get(name, STARTS)
         if not isinstance(value, str) or value not in choices:
             raise UsageError(f"{name} must be one of {listing(choices)}, not {value}")
-    elif name in ("max_iter", "threads", "seed"):
+    elif name in ("max_iter", "threads", "seed", "max_cluster", "samples", "chains"):
         return whole_number(name, value, 0 if name == "seed" else 1)
     elif name in ("damping", "tol"):
         if not isinstance(value, Real) or not 0 <= float(value) < 1:
             raise UsageError(f"{name} must be at least 0 and below 1, not {value}")
         return float(value)
+    elif name in ("time_limit", "weight"):
+        if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < math.inf:
+            raise UsageError(f"{name} must be a number above 0, not {value}")
+        return float(value)
+    elif name in ("backend", "device") and not isinstance(value, str):
+        raise UsageError(f"{name} must be a name, not {value}")
     elif name == "memory":
         return parse_size(value)
     elif name == "order" and not (isinstance(value, str) and value in ORDERS):

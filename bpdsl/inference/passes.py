@@ -45,7 +45,9 @@ class Pass(NamedTuple):
 
 
 def backend_for(plan: Plan, options: Options, runs: float = 1) -> Backend:
-    return choose_backend(options.backend, runs * (len(plan.program.steps) * 2.5e-5 + plan.cost * 2.5e-9))
+    return choose_backend(
+        options.backend, runs * (len(plan.program.steps) * 2.5e-5 + plan.cost * 2.5e-9), options.device
+    )
 
 
 def run_program(

@@ -8,11 +8,13 @@ import numpy as np
 
 from bpdsl import jit
 from bpdsl.arrays import Ints
+from bpdsl.errors import UsageError
 from bpdsl.inference.case import Case
 from bpdsl.inference.choice import CLUSTERS, PAIRS, best_task, choose, marginal_task, places
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.exact import Solver
 from bpdsl.inference.exact_details import ExactDetails
+from bpdsl.inference.methods import by_name
 from bpdsl.inference.options import Options
 from bpdsl.inference.planning import Task, TooCostly
 from bpdsl.inference.results import Assignment, Beliefs, Posterior, Run, Samples
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 def infer(
     engine: Engine, case: Case, asked: Queries | None, options: Options, log_z_can_wait: bool = True
 ) -> Posterior:
+    if method := by_name(options.method, "infer"):
+        return method(engine, case, asked, options)  # type: ignore[no-any-return]
     graph, task = engine.graph, marginal_task(engine, asked, log_z_can_wait)
     chosen, start = choose(engine, case, task, options), graph.variables.offsets
     if chosen.engine == CLUSTERS:
@@ -58,6 +62,10 @@ def best(
     over: "Ints | None" = None,
     top: int = 1,
 ) -> Assignment:
+    if method := by_name(options.method, "best"):
+        if over is not None or top > 1:
+            raise UsageError(f"{'top' if top > 1 else 'over'} needs an exact method, not {options.method}")
+        return method(engine, case, asked, options)  # type: ignore[no-any-return]
     task = best_task(engine, over)
     chosen = choose(engine, case, task, options, "top" if top > 1 else "" if over is None else "over")
     if chosen.engine == CLUSTERS:
@@ -85,6 +93,8 @@ def best(
 
 def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, count: int) -> Samples:
     require_memory(f"drawing {count:,} samples", 4.0 * count * (len(engine.sizes) + 4), options.memory)
+    if method := by_name(options.method, "sample"):
+        return method(engine, case, asked, options, count)  # type: ignore[no-any-return]
     task, random = Task(sampled=True), np.random.default_rng(options.seed)
     chosen = choose(engine, case, task, options, "sampling")
     if chosen.engine == PAIRS:

@@ -79,7 +79,7 @@ class PairForest:
         self._down(prepared, lambda i: trace_down(ring, width, parts[i], observed, up, uniforms, codes))
 
     def _up(self, ring: Ring, keep_messages: bool) -> tuple[_Prepared, Floats, list[Floats], float]:
-        engine, (observed, soft) = self._engine, self._case
+        engine, (observed, soft, _) = self._engine, self._case
         prepared = engine.keep(("pairs", ring.is_scaled()), lambda: _prepare(engine, ring))
         parts, width, log_z, message_entries, operations = prepared
         is_open = observed < 0

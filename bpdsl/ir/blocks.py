@@ -13,7 +13,7 @@ from bpdsl.errors import LimitError, ModelError
 LoopIndices: TypeAlias = Callable[[], Any]  # picklable; gives an array (factors, loop depth)
 
 
-class _Block:
+class BaseBlock:
     """`name` is one label for all the factors, or one for each.
 
     `loop` gives the loop indices that tell factors of one name apart, as in `down[3,4]`.
@@ -53,7 +53,7 @@ class _Block:
         return [f"{self.name}[{','.join(map(str, index))}]" for index in indices.tolist()]
 
 
-class TableBlock(_Block):
+class TableBlock(BaseBlock):
     """Factors given by tables with an axis per scope variable.
 
     `values` has the axes (tables, states of variable 0, states of variable 1, ...) and holds one
@@ -96,7 +96,7 @@ class TableBlock(_Block):
         return self.values if self.is_log else log(self.values)
 
 
-class FoldBlock(_Block):
+class FoldBlock(BaseBlock):
     """Factors over many inputs, as a running state that is never tabulated whole.
 
     The state starts at 0. Input j in state k emits `symbols[j, k, b]` with the weight

@@ -37,6 +37,8 @@ def state_label(state: object) -> str:
 class Domain:
     """Distinct states, in order."""
 
+    is_real = False
+
     def __init__(self, states: Iterable[State], name: str | None = None) -> None:
         self.states: tuple[State, ...] = tuple(states.tolist() if isinstance(states, np.ndarray) else states)
         self.name = name
@@ -53,7 +55,12 @@ class Domain:
         return self.size
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Domain) and self.labels == other.labels and self.states == other.states
+        return (
+            isinstance(other, Domain)
+            and self.labels == other.labels
+            and self.states == other.states
+            and self.is_real == other.is_real
+        )
 
     def __hash__(self) -> int:
         return hash(self.labels)
@@ -143,4 +150,17 @@ def _loose(label: str) -> str:
     return text
 
 
+class RealDomain(Domain):
+    """The real line. Its two "states" are the numbers that a marginal reports."""
+
+    is_real = True
+
+    def __init__(self) -> None:
+        super().__init__(("mean", "sd"), "real")
+
+    def __repr__(self) -> str:
+        return "REAL"
+
+
+REAL = RealDomain()
 BOOL = Domain((False, True), "bool")

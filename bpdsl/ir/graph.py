@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpdsl.arrays import Ints
+from bpdsl.arrays import Floats, Ints
 from bpdsl.errors import EvidenceError, did_you_mean
 from bpdsl.ir.blocks import Block
 from bpdsl.ir.domain import MISSING
+from bpdsl.ir.reals import RealBlock
 from bpdsl.ir.variables import JointQuery, Variables
 
 
@@ -23,6 +24,8 @@ class FactorGraph:
     """Variables and blocks of factors; the joint is the product of the factors divided by Z.
 
     `observed` is the model's own evidence: a state's position per variable, or -1.
+    An observed real variable has 0 there, and its value in `values`, which is NaN for all others.
+    `blocks` join discrete variables only; every factor with a real one is in `real_blocks`.
     `queries` is None where the model asks for nothing in particular.
     A graph is not changed once it is made.
     """
@@ -34,6 +37,8 @@ class FactorGraph:
         observed: Any = None,
         queries: Queries | None = None,
         name: str = "model",
+        real_blocks: Iterable[RealBlock] = (),
+        values: Any = None,
     ) -> None:
         self.variables = variables
         self.blocks = tuple(block for block in blocks if len(block))
@@ -44,10 +49,14 @@ class FactorGraph:
         )
         self.queries = queries
         self.name = name
+        self.real_blocks = tuple(block for block in real_blocks if len(block))
+        if values is None:
+            values = np.full(variables.count if variables.has_reals else 0, np.nan)
+        self.values: Floats = np.ascontiguousarray(values, np.float64)  # empty if no variable is real
 
     @property
     def factor_count(self) -> int:
-        return sum(map(len, self.blocks))
+        return sum(map(len, self.blocks + self.real_blocks))
 
     def factors_named(self, name: str) -> list[tuple[int, Ints]]:
         """The factors called `down`, or the one called `down[3,4]`, as (block, positions in it)."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bpdsl import limits
-from bpdsl.arrays import Ints, starts
+from bpdsl.arrays import Bools, Ints, starts
 from bpdsl.errors import EvidenceError, LimitError, ModelError, did_you_mean, listing
 from bpdsl.ir.domain import Domain
 
@@ -103,6 +103,14 @@ class Variables:
         if self.count > limits.ELEMENTS:
             raise LimitError(f"{self.count:,} variables are over the limit of {limits.ELEMENTS:,}")
         self.sizes: Ints = np.repeat(np.array([domain.size for domain in self.domains], np.int32), sizes)
+
+    @cached_property
+    def has_reals(self) -> bool:
+        return any(domain.is_real for domain in self.domains)
+
+    @cached_property
+    def is_real(self) -> Bools:
+        return np.repeat(np.array([domain.is_real for domain in self.domains], bool), np.diff(self.first))
 
     @cached_property
     def offsets(self) -> Ints:

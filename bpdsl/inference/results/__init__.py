@@ -1,7 +1,7 @@
 """What a query returns. In a batch, every array gains a leading axis over the rows."""
 
 from bpdsl.inference.results.assignments import Assignment, Samples
-from bpdsl.inference.results.base import Explanation, Message, PlanStep, Result, Run, Sweep
+from bpdsl.inference.results.base import Explanation, Message, PlanStep, Result, Run, Sampling, Sweep
 from bpdsl.inference.results.posterior import Beliefs, FactorBeliefs, Joint, Marginal, Posterior
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "Result",
     "Run",
     "Samples",
+    "Sampling",
     "Sweep",
 ]

@@ -78,6 +78,15 @@ class Assignment(_States):
         return self._over
 
     @property
+    def upper_bound(self) -> Any:
+        """No assignment has a higher log score. None where the method proves no bound."""
+        return self.log_score if np.all(self.exact) else self.run.upper_bound
+
+    @property
+    def gap(self) -> Any:
+        return None if self.upper_bound is None else self.upper_bound - self.log_score
+
+    @property
     def solutions(self) -> "list[Assignment]":
         """The best assignments, best first: as many as `top` asked for, if there are so many."""
         return [self, *self._runners_up]

@@ -1,6 +1,7 @@
 """What all results share: how the answer was reached, and what a report shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -30,6 +31,16 @@ class Message(NamedTuple):
     pointers: tuple[str, ...] | None = None  # for map on a tree: per state, the best states of the rest
 
 
+class Sampling(NamedTuple):
+    """How far a sampler's answer can be trusted."""
+
+    samples: int
+    effective_size: float  # for chains, the least over the variables
+    r_hat: float | None = None  # for chains, the largest over the variables
+    log_z_error: float | None = None  # a standard error
+    standard_errors: "Floats | None" = None  # of every probability, laid out by `Variables.offsets`
+
+
 class Run(NamedTuple):
     """How an answer was reached. In a batch, `exact`, `converged` and `iterations` are arrays."""
 
@@ -43,6 +54,10 @@ class Run(NamedTuple):
     history: Sequence[Sweep] | None = None
     trace: Sequence[Message] | None = None
     messages: Any = None  # what a warm start resumes from
+    reason: str = ""  # why this method answered, where `auto` had more than one to choose from
+    log_z_kind: str = "estimate"  # unless the answer is exact; or "upper bound" or "lower bound"
+    upper_bound: float | None = None  # for map: no assignment has a higher log score
+    sampling: Sampling | None = None
 
 
 class Explanation(NamedTuple):
@@ -95,6 +110,8 @@ class Result:
     history = property(lambda self: self.run.history)
     trace = property(lambda self: self.run.trace)
     messages = property(lambda self: self.run.messages)
+    reason = property(lambda self: self.run.reason)
+    sampling = property(lambda self: self.run.sampling)
 
     def __init__(
         self,
@@ -138,9 +155,25 @@ class Result:
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys(group.name for group, _ in self.groups()))
 
+    def to_pandas(self) -> Any:
+        """A DataFrame with the rows and columns of the CSV output."""
+        return _shown("frames").to_pandas(self)
+
+    def plot(self, path: Any = None) -> Any:
+        """A picture, which a notebook shows; with `path`, it is also saved as .svg or .png."""
+        return _shown("notebook").plot(self, path)
+
+    def _repr_html_(self) -> str:
+        return str(_shown("notebook").result_html(self))
+
     def _summary(self) -> str:
         rows = "" if self.rows is None else f"{self.rows} rows, "
         return f"{rows}{self.method}, {'exact' if np.all(self.exact) else 'approximate'}"
+
+
+def _shown(module: str) -> Any:
+    """Showing a result is the report layer's job. It is above this one, so it is reached by name, on use."""
+    return import_module(f"bpdsl.report.{module}")
 
 
 def plain(array: Array) -> Any:

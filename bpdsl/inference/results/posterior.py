@@ -139,7 +139,7 @@ class Posterior(Result):
 
     @property
     def log_z_kind(self) -> str:
-        return "exact" if np.all(self.exact) and self._normaliser()[1] else "estimate"
+        return "exact" if np.all(self.exact) and self._normaliser()[1] else self.run.log_z_kind
 
     def _normaliser(self) -> tuple[Any, bool]:
         known = self._log_z

@@ -1,0 +1,1 @@
+"""Methods for discrete models where an exact answer does not fit."""

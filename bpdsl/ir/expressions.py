@@ -1,0 +1,94 @@
+"""Expressions over real variables, as a list of operations that is evaluated for many factors at once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from bpdsl.arrays import Floats
+
+VARIABLE, CONSTANT = "variable", "constant"
+
+Gradient: TypeAlias = dict[int, Any]  # by the position of a real variable; those left out are 0
+
+
+class Node(NamedTuple):
+    operation: str  # VARIABLE, CONSTANT, or a key of OPERATIONS
+    operands: tuple[int, ...]  # earlier nodes, or the position of a variable or a constant
+
+
+class Operation(NamedTuple):
+    value: Callable[..., Any]
+    slopes: Callable[..., Sequence[Any]] | None  # from (result, *operands); None where it is a step function
+
+
+def _step(function: Callable[..., Any]) -> Operation:
+    return Operation(lambda *operands: function(*operands) + 0.0, None)
+
+
+def wrap(angle: Any) -> Any:
+    """Into (-pi, pi]."""
+    return angle - 2 * np.pi * np.ceil((angle - np.pi) / (2 * np.pi))
+
+
+OPERATIONS: dict[str, Operation] = {
+    "+": Operation(np.add, lambda y, a, b: (1.0, 1.0)),
+    "-": Operation(np.subtract, lambda y, a, b: (1.0, -1.0)),
+    "*": Operation(np.multiply, lambda y, a, b: (b, a)),
+    "/": Operation(np.divide, lambda y, a, b: (1 / b, -y / b)),
+    "**": Operation(np.power, lambda y, a, b: (b * a ** (b - 1), y * np.log(a))),
+    "%": Operation(np.mod, lambda y, a, b: (1.0, -np.floor(a / b))),
+    "negative": Operation(np.negative, lambda y, a: (-1.0,)),
+    "exp": Operation(np.exp, lambda y, a: (y,)),
+    "log": Operation(np.log, lambda y, a: (1 / a,)),
+    "logaddexp": Operation(np.logaddexp, lambda y, a, b: (np.exp(a - y), np.exp(b - y))),
+    "sqrt": Operation(np.sqrt, lambda y, a: (0.5 / y,)),
+    "abs": Operation(np.abs, lambda y, a: (np.sign(a),)),
+    "sin": Operation(np.sin, lambda y, a: (np.cos(a),)),
+    "cos": Operation(np.cos, lambda y, a: (-np.sin(a),)),
+    "tan": Operation(np.tan, lambda y, a: (1 + y * y,)),
+    "tanh": Operation(np.tanh, lambda y, a: (1 - y * y,)),
+    "atan2": Operation(np.arctan2, lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b))),
+    "wrap": Operation(wrap, lambda y, a: (1.0,)),
+    "min": Operation(np.minimum, lambda y, a, b: (a <= b, a > b)),
+    "max": Operation(np.maximum, lambda y, a, b: (a >= b, a < b)),
+    "where": Operation(lambda c, a, b: np.where(c != 0, a, b), None),  # its slope is the chosen branch's
+    "floor": _step(np.floor),
+    "round": _step(np.rint),
+    "<": _step(np.less),
+    "<=": _step(np.less_equal),
+    "==": _step(np.equal),
+}
+
+
+def evaluate(nodes: Sequence[Node], variables: Sequence[Floats], constants: Sequence[Floats]) -> list[Any]:
+    """Every node's value. All arrays broadcast together. An invalid operation gives NaN, without warning."""
+    values: list[Any] = []
+    with np.errstate(all="ignore"):
+        for operation, operands in nodes:
+            if operation in OPERATIONS:
+                values.append(OPERATIONS[operation].value(*[values[each] for each in operands]))
+            else:
+                values.append((variables if operation == VARIABLE else constants)[operands[0]])
+    return values
+
+
+def differentiate(nodes: Sequence[Node], values: Sequence[Any]) -> list[Gradient]:
+    """Every node's gradient, by the chain rule, at the point where `evaluate` gave these values."""
+    gradients: list[Gradient] = []
+    with np.errstate(all="ignore"):
+        for (operation, operands), value in zip(nodes, values, strict=True):
+            gradient: Gradient = {operands[0]: 1.0} if operation == VARIABLE else {}
+            if operation == "where":
+                chosen, first, second = values[operands[0]] != 0, *(gradients[each] for each in operands[1:])
+                gradient = {
+                    k: np.where(chosen, first.get(k, 0.0), second.get(k, 0.0)) for k in first | second
+                }
+            elif operation in OPERATIONS and any(gradients[each] for each in operands):
+                slopes_of = OPERATIONS[operation].slopes
+                slopes = slopes_of(value, *[values[each] for each in operands]) if slopes_of else ()
+                for operand, slope in zip(operands, slopes, strict=False):
+                    for k, inner in gradients[operand].items():
+                        gradient[k] = gradient[k] + slope * inner if k in gradient else slope * inner
+            gradients.append(gradient)
+    return gradients

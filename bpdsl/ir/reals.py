@@ -1,0 +1,100 @@
+"""Blocks of factors over real variables. An array's first axis is over the factors, or 1 if they share it."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bpdsl.arrays import Floats
+from bpdsl.errors import Location
+from bpdsl.ir.blocks import BaseBlock, LoopIndices
+from bpdsl.ir.expressions import Node
+
+
+class BaseRealBlock(BaseBlock):
+    """The factor is a density of the last `children` variables of its scope, given the others.
+
+    `location` is the statement that made it, for errors that only inference can find.
+    A variable may occur twice in a scope.
+    """
+
+    __slots__ = ("children", "location")
+
+    def __init__(
+        self,
+        name: str | Sequence[str],
+        scope: Any,
+        *,
+        children: int = 0,
+        loop: LoopIndices | None = None,
+        location: Location | None = None,
+    ) -> None:
+        super().__init__(name, scope, children > 0, loop)
+        self.children = children
+        self.location = location
+
+
+class GaussianBlock(BaseRealBlock):
+    """log f(x) = log_scale - |matrix @ x - target|^2 / 2, so the rows are already divided by their noise.
+
+    matrix (factors, rows, arity); target (factors, rows); log_scale (factors,)
+    """
+
+    __slots__ = ("log_scale", "matrix", "target")
+
+    def __init__(
+        self, name: str | Sequence[str], scope: Any, matrix: Any, target: Any, log_scale: Any, **about: Any
+    ) -> None:
+        super().__init__(name, scope, **about)
+        self.matrix: Floats = np.ascontiguousarray(matrix, np.float64)
+        self.target: Floats = np.ascontiguousarray(target, np.float64)
+        self.log_scale: Floats = np.ascontiguousarray(log_scale, np.float64)
+
+
+class IntervalBlock(BaseRealBlock):
+    """f(x) is 1 where lower < weights @ x < upper, and otherwise 0. An open end is infinite.
+
+    weights (factors, arity); lower and upper (factors,)
+    """
+
+    __slots__ = ("lower", "upper", "weights")
+
+    def __init__(
+        self, name: str | Sequence[str], scope: Any, weights: Any, lower: Any, upper: Any, **about: Any
+    ) -> None:
+        super().__init__(name, scope, **about)
+        self.weights: Floats = np.ascontiguousarray(weights, np.float64)
+        self.lower: Floats = np.ascontiguousarray(lower, np.float64)
+        self.upper: Floats = np.ascontiguousarray(upper, np.float64)
+
+
+class ExpressionBlock(BaseRealBlock):
+    """log f(x) = log_weight(x) - sum of residual(x)^2 / 2, where each of these is one of the `nodes`.
+
+    `reals` lists the scope's positions that hold real variables, and a node's variable k is at `reals[k]`.
+    The other positions hold discrete variables, which act through the constants: each constant has
+    the axes (factors, assignments of the discrete variables in row-major order), either of which may be 1.
+    """
+
+    __slots__ = ("constants", "log_weight", "nodes", "reals", "residuals")
+
+    def __init__(
+        self,
+        name: str | Sequence[str],
+        scope: Any,
+        reals: Sequence[int],
+        nodes: Sequence[Node],
+        constants: Sequence[Any],
+        log_weight: int,
+        residuals: Sequence[int] = (),
+        **about: Any,
+    ) -> None:
+        super().__init__(name, scope, **about)
+        self.reals = tuple(reals)
+        self.nodes = tuple(nodes)
+        self.constants: tuple[Floats, ...] = tuple(np.asarray(each, np.float64) for each in constants)
+        self.log_weight = log_weight
+        self.residuals = tuple(residuals)
+
+
+RealBlock: TypeAlias = GaussianBlock | IntervalBlock | ExpressionBlock
