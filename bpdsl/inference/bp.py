@@ -23,10 +23,11 @@ from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, SCALED, Ring, Underflow
 from bpdsl.errors import UsageError
 from bpdsl.inference import convergence
 from bpdsl.inference.case import Case, impossible
-from bpdsl.inference.convergence import MAX_ITER, WINDOW, Stage
+from bpdsl.inference.convergence import WINDOW, Stage
 from bpdsl.inference.engine import Engine, is_random
+from bpdsl.inference.iteration import Iteration, longest_call
 from bpdsl.inference.options import Options
-from bpdsl.inference.results import Message, Run, Sweep
+from bpdsl.inference.results import Run, Sweep
 from bpdsl.limits import require_memory
 from bpdsl.plan.groups import FoldGroup
 from bpdsl.plan.incidence import breadth_first
@@ -36,7 +37,6 @@ from bpdsl.plan.schedule import find_forest, one_at_a_time, two_passes
 if TYPE_CHECKING:
     from bpdsl.inference.trace import LoopyTrace
 
-_CALL_OPERATIONS = 2e8  # a call into the backend ends about this soon, for progress and Ctrl-C
 _DECODE_ALWAYS = 4000  # edges up to which every iteration's assignment is looked at
 
 
@@ -143,67 +143,23 @@ class Propagation:
         return self
 
     def iterate(self) -> "Propagation":
-        options, ring = self.options, self.ring
-        until, most = convergence.until(options, self.layout), options.max_iter
-        stage, judge_from = (
-            convergence.first_stage(options, ring.is_max()),
-            convergence.first_judgement(options),
-        )
+        options, layout, is_max = self.options, self.layout, self.ring.is_max()
         history: list[Sweep] | None = [] if options.history else None
         trace = self._new_trace() if options.trace else None
-        one_by_one = (
-            options.history or options.trace or (ring.is_max() and self.layout.edge_count <= _DECODE_ALWAYS)
+        one_by_one = options.history or options.trace or (is_max and layout.edge_count <= _DECODE_ALWAYS)
+        stage = convergence.first_stage(options, is_max)
+        iteration = Iteration(
+            options, stage, self._advance, self.probabilities, len(layout.sizes), layout.edge_count
         )
-        longest = 1 if one_by_one else max(int(_CALL_OPERATIONS / (self.layout.operations + 1)), 1)
-        residuals: list[float] = []
-        means: list[float] = []
-        status, reason, before = RUNNING, MAX_ITER, None
-        while status == RUNNING and len(residuals) < most:
-            # Windows end at multiples of WINDOW, and a last one at the limit.
-            done = len(residuals)
-            last_window = max(most - WINDOW, most // 2)
-            if done == last_window or (done % WINDOW == 0 and judge_from - WINDOW <= done < last_window):
-                before = done, self.probabilities() if options.tol else None
-            end = min(
-                done + longest, (done // WINDOW + 1) * WINDOW, last_window if done < last_window else most
-            )
-            changes, status = self._sweep(stage, end - done, until)
-            self._check(status)
-            residuals += changes[:, 0].tolist()
-            means += (changes[:, 1] / max(self.layout.factors, 1)).tolist()
-            done = len(residuals)
+        for done in iteration.calls(1 if one_by_one else longest_call(layout.operations)):
             if history is not None:
-                history.append(self._record(done, residuals[-1], means[-1]))
+                history.append(self._record(done, iteration.residuals[-1], iteration.means[-1]))
             if trace is not None:
                 trace.add(done, self._messages().logs())
-            if options.progress:
-                options.progress(done, most)
-            if ring.is_max() and (one_by_one or _is_milestone(done) or done == most or status != RUNNING):
+            if is_max and (one_by_one or _is_milestone(done) or iteration.is_over):
                 self._decode()
-            is_due = done == most or (done % WINDOW == 0 and judge_from <= done <= last_window)
-            if status == RUNNING and is_due and before and before[1] is not None:
-                reason = convergence.diagnose(
-                    means[before[0] :], stage.damping, before[1], self.probabilities(), len(self.layout.sizes)
-                )
-                if done < most and convergence.is_stalled(residuals, options.tol, most - done):
-                    stage, judge_from = (
-                        convergence.next_stage(stage, reason, self.layout.edge_count),
-                        done + 2 * WINDOW,
-                    )
-        reason = convergence.FINISHED.get(status, reason)
-        failed = status == RUNNING and options.tol > 0
-        lines: list[Message] | None = None if trace is None else trace.lines
-        self.run = Run(
-            "bp",
-            self._backend.name,
-            False,
-            residuals[-1] < options.tol,
-            len(residuals),
-            reason,
-            failed,
-            history,
-            lines,
-            self._messages(),
+        self.run = iteration.run("bp", self._backend.name)._replace(
+            history=history, trace=None if trace is None else trace.lines, messages=self._messages()
         )
         return self
 
@@ -265,6 +221,12 @@ class Propagation:
             finite = np.where(message > -np.inf, message, message.max(axis=0).clip(-1e300))
             message[...] = normalised(self.ring, np.maximum(normalised(self.ring, finite), floor))
         return np.exp(logs) if self.ring.is_scaled() else logs
+
+    def _advance(self, stage: Stage, count: int) -> tuple[Floats, int]:
+        changes, status = self._sweep(stage, count, convergence.until(self.options, self.layout))
+        self._check(status)
+        changes[:, 1] /= max(self.layout.factors, 1)
+        return changes, status
 
     def _sweep(self, stage: Stage, count: int, until: Until) -> tuple[Floats, int]:
         layout = self.layout

@@ -3,15 +3,13 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from bpdsl.arrays import Floats
 from bpdsl.backends.protocol import CONVERGED, SATISFIED, Until
 from bpdsl.inference.options import Options
 from bpdsl.plan.messages import MessageLayout
 
 WINDOW = 25  # iterations between judgements
-OSCILLATION, SLOW_PROGRESS, MAX_ITER = "oscillation", "slow progress", "max-iter"
+OSCILLATION, SLOW_PROGRESS, MAX_ITER, TIME_LIMIT = "oscillation", "slow progress", "max-iter", "time limit"
 FINISHED = {CONVERGED: "converged", SATISFIED: "satisfied"}  # the reasons of runs that stop by themselves
 
 _MANY_EDGES = 200_000
@@ -50,7 +48,7 @@ def diagnose(means: list[float], damping: float, before: Floats, after: Floats, 
         return MAX_ITER
     half = len(means) // 2
     is_shrinking = max(means[half:]) < 0.7 * max(means[:half])
-    distance, path = float(np.abs(after - before).sum()) / (2 * variables), sum(means) * (1 - damping)
+    distance, path = float(abs(after - before).sum()) / (2 * variables), sum(means) * (1 - damping)
     return OSCILLATION if not is_shrinking and distance < 0.15 * path else SLOW_PROGRESS
 
 
