@@ -9,13 +9,18 @@ import numpy as np
 from bpdsl.arrays import Array, Floats, Ints
 from bpdsl.backends.loops.priors import Unary
 from bpdsl.errors import EvidenceError, ImpossibleEvidence, did_you_mean, listing
+from bpdsl.inference.numbers import real_numbers
 from bpdsl.ir import MISSING, UNKNOWN, FactorGraph, Queries, Selection, Variables
+from bpdsl.ir.domain import state_label
 
 
 class Case(NamedTuple):
     observed: Ints  # (variables,) a state's position, or -1
     soft: tuple[Unary, ...] = ()
     values: "Floats | None" = None  # of the observed real variables, as in a graph; None for the graph's own
+
+    def real_values(self, graph: FactorGraph) -> Floats:
+        return graph.values if self.values is None else self.values
 
 
 class Rows(NamedTuple):
@@ -26,6 +31,7 @@ class Rows(NamedTuple):
     soft: tuple[Unary, ...]
     log_constant: "Floats | float"
     errors: dict[int, str]
+    values: "Floats | None" = None
 
     def part(self, first: int, last: int) -> tuple[Ints, tuple[Unary, ...]]:
         def cut(array: Array) -> Array:
@@ -35,7 +41,7 @@ class Rows(NamedTuple):
 
     def case(self, row: int) -> Case:
         observed, soft = self.part(row, row + 1)
-        return Case(observed[0], soft)
+        return Case(observed[0], soft, None if self.values is None else self.values[row])
 
 
 def impossible(graph: FactorGraph, case: Case) -> ImpossibleEvidence:
@@ -43,7 +49,14 @@ def impossible(graph: FactorGraph, case: Case) -> ImpossibleEvidence:
     if not seen and not case.soft:
         return ImpossibleEvidence("the model is impossible: no assignment satisfies its constraints (Z = 0)")
     variables = graph.variables
-    shown = listing(f"{variables.label(v)} = {variables.domain(v).labels[case.observed[v]]}" for v in seen)
+
+    def state(variable: int) -> str:
+        domain = variables.domain(variable)
+        if domain.is_real:
+            return state_label(case.real_values(graph)[variable])
+        return domain.labels[case.observed[variable]]
+
+    shown = listing(f"{variables.label(variable)} = {state(variable)}" for variable in seen)
     return ImpossibleEvidence(
         "the evidence is impossible: it has probability 0 under the model (Z = 0)",
         hint=f"the evidence is {shown}" if seen else None,
@@ -53,12 +66,12 @@ def impossible(graph: FactorGraph, case: Case) -> ImpossibleEvidence:
 def read_case(
     graph: FactorGraph, evidence: Mapping[str, Any] | None, likelihood: Mapping[str, Any] | None
 ) -> Case:
-    observed, variables = graph.observed, graph.variables
+    observed, variables, reals = graph.observed, graph.variables, None
     if evidence is not None:
         observed, scalars = observed.copy(), variables.scalar_spans
         for name, value in _items(evidence, "evidence"):
             known = scalars.get(name)
-            if known is not None:
+            if known is not None and not known[0].is_real:
                 code = known[0].position.get(value) if type(value) is str else None
                 code = known[0].code(value) if code is None else code
                 if code != UNKNOWN:
@@ -66,21 +79,24 @@ def read_case(
                     continue
             selection = variables.select(name)
             values = _as_array(value)
-            codes = selection.group.domain.codes(values)
+            codes, numbers = _codes(selection, values)
             if codes.shape != selection.ids.shape and (codes.ndim or codes != MISSING):
                 raise EvidenceError(_wrong_shape(f"the evidence on {name}", codes.shape, selection.ids.shape))
             if codes.size and codes.min() == UNKNOWN:
                 raise _no_such_state(selection, values, int(codes.argmin()))
             observed[_index(selection.ids)] = codes.ravel()
+            if numbers is not None:
+                reals = graph.values.copy() if reals is None else reals
+                reals[_index(selection.ids)] = numbers.ravel()
     if likelihood is None:
-        return Case(observed)
+        return Case(observed, (), reals)
     soft = []
     for name, value in _items(likelihood, "likelihood"):
         unary, errors = _read_likelihood(variables, name, _numbers(name, value)[None], 1)
         if errors:
             raise EvidenceError(errors[0])
         soft.append(unary)
-    return Case(observed, tuple(soft))
+    return Case(observed, tuple(soft), reals)
 
 
 def read_rows(
@@ -101,13 +117,18 @@ def read_rows(
         {**columns, **{f"the likelihood of {name}": each for name, each in weights.items()}}, count
     )
     observed = graph.observed[None] if base is None else base
+    reals = None
     if columns:
         observed = np.array(np.broadcast_to(observed, (count, variables.count)), order="C")
     for name, values in columns.items():
         selection = variables.select(name)
         if values.shape[1:] != selection.ids.shape:
             raise EvidenceError(_wrong_shape(f"a row of {name}", values.shape[1:], selection.ids.shape))
-        codes = selection.group.domain.codes(values).reshape(count, selection.ids.size)
+        codes, numbers = _codes(selection, values)
+        codes = codes.reshape(count, selection.ids.size)
+        if numbers is not None:
+            reals = np.tile(graph.values, (count, 1)) if reals is None else reals
+            reals[:, _index(selection.ids)] = numbers.reshape(codes.shape)
         if codes.size and codes.min() == UNKNOWN:
             for row in np.flatnonzero(codes.min(axis=1) == UNKNOWN).tolist():
                 error = _no_such_state(selection, values[row, ...], int(codes[row].argmin()))
@@ -119,7 +140,7 @@ def read_rows(
         unary, bad = _read_likelihood(variables, name, values, count)
         errors = bad | errors
         soft.append(unary)
-    return Rows(count, observed, tuple(soft), 0.0, errors)
+    return Rows(count, observed, tuple(soft), 0.0, errors, reals)
 
 
 def row_count(columns: Mapping[str, Array], count: int | None = None) -> int:
@@ -185,6 +206,12 @@ def _as_array(value: Any) -> Array:
         raise EvidenceError("the rows of an array of evidence differ in length") from None
 
 
+def _codes(selection: Selection, values: Array) -> "tuple[Ints, Floats | None]":
+    """A code for each value and, where the variables are real, a number."""
+    domain = selection.group.domain
+    return real_numbers(values) if domain.is_real else (domain.codes(values), None)
+
+
 def _index(ids: Ints) -> "Ints | slice":
     """A slice where the numbers are consecutive, which is far quicker for large arrays."""
     flat = ids.ravel()
@@ -200,9 +227,12 @@ def _wrong_shape(what: str, found: tuple[int, ...], expected: tuple[int, ...]) -
 
 def _no_such_state(selection: Selection, values: Array, position: int) -> EvidenceError:
     group, value = selection.group, values.flat[position]
+    name = group.label(int(selection.ids.flat[position]))
+    if group.domain.is_real:
+        hint = "give a finite number, or ? for none"
+        return EvidenceError(f"{name} is real, and cannot be {state_label(value)}", hint=hint)
     hint = did_you_mean(str(value), group.domain.labels)
     states = f"its states are {listing(group.domain.labels)}"
-    name = group.label(int(selection.ids.flat[position]))
     return EvidenceError(f"{name} has no state {value}", hint=f"{states}; {hint}" if hint else states)
 
 
@@ -217,6 +247,11 @@ def _read_likelihood(
     variables: Variables, name: str, values: Floats, rows: int
 ) -> tuple[Unary, dict[int, str]]:
     group, ids = variables.select(name)
+    if group.domain.is_real:
+        raise EvidenceError(
+            f"{name} is real, so it has no states to give a likelihood for",
+            hint=f"observe a noisy reading in the model, as in y ~ normal({name}, 1)",
+        )
     if values.shape[1:] != (*ids.shape, group.domain.size):
         expected = (*ids.shape, group.domain.size)
         raise EvidenceError(_wrong_shape(f"the likelihood of {name}", values.shape[1:], expected))

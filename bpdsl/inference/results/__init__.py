@@ -2,7 +2,8 @@
 
 from bpdsl.inference.results.assignments import Assignment, Samples
 from bpdsl.inference.results.base import Explanation, Message, PlanStep, Result, Run, Sampling, Sweep
-from bpdsl.inference.results.posterior import Beliefs, FactorBeliefs, Joint, Marginal, Posterior
+from bpdsl.inference.results.marginals import Joint, Marginal, Particles, RealJoint, RealMarginal
+from bpdsl.inference.results.posterior import Beliefs, FactorBeliefs, Posterior
 
 __all__ = [
     "Assignment",
@@ -12,8 +13,11 @@ __all__ = [
     "Joint",
     "Marginal",
     "Message",
+    "Particles",
     "PlanStep",
     "Posterior",
+    "RealJoint",
+    "RealMarginal",
     "Result",
     "Run",
     "Samples",

@@ -5,18 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from bpdsl.arrays import Array, Ints
+from bpdsl.arrays import Array, Floats, Ints
 from bpdsl.errors import EvidenceError
 from bpdsl.inference.results.base import NO_ERRORS, Result, Run, plain
 from bpdsl.ir import FactorGraph, Queries
 
 
 class _States(Result):
-    """A state for each variable: `codes` has the axes (..., variables), and is -1 where there is none."""
+    """A state for each variable: `codes` has the axes (..., variables), and is -1 where there is none.
 
-    __slots__ = ("codes",)
+    A real variable has the code 0, and its number at the same place in `values`.
+    """
+
+    __slots__ = ("codes", "values")
 
     codes: Ints
+    values: "Floats | None"
 
     def _everything(self) -> Queries:
         ids = super()._everything().marginals
@@ -33,18 +37,23 @@ class _States(Result):
 
     def __getitem__(self, name: str) -> Any:
         variables = self.graph.variables
+        where: slice | Ints
         if name in variables.position:
             group = variables[name]
-            codes = self.codes[..., group.start : group.start + group.size]
-            codes = codes.reshape(self.codes.shape[:-1] + group.shape)
+            where, shape = slice(group.start, group.start + group.size), group.shape
         else:
-            group, ids = variables.select(name)
-            codes = self.codes[..., ids]
-        states: Array = np.asarray(group.domain.values.take(codes))
+            group, where = variables.select(name)
+            shape = where.shape
+        codes = self.codes[..., where].reshape(self.codes.shape[:-1] + shape)
+        if group.domain.is_real:
+            assert self.values is not None
+            states: Array = self.values[..., where].reshape(codes.shape)
+        else:
+            states = np.asarray(group.domain.values.take(codes))
         if codes.size and codes.min() < 0:
             if self.rows is None or (codes < 0).sum() > len(self.errors) * codes[0].size:
                 raise EvidenceError(f"{name} was summed out", hint="add it to over=")
-            states = np.where(codes < 0, np.array(None), states.astype(object))
+            states = np.where(codes < 0, np.nan if group.domain.is_real else np.array(None), states)
         return plain(states)
 
 
@@ -65,9 +74,11 @@ class Assignment(_States):
         runners_up: "Sequence[Assignment]" = (),
         rows: int | None = None,
         errors: Mapping[int, str] = NO_ERRORS,
+        values: "Floats | None" = None,
     ) -> None:
         Result.__init__(self, graph, run, observed, asked, rows, errors)
         self.codes = codes
+        self.values = values
         self.log_score = log_score
         self._over = over
         self._runners_up = runners_up
@@ -102,10 +113,17 @@ class Samples(_States):
     __slots__ = ()
 
     def __init__(
-        self, graph: FactorGraph, run: Run, observed: Ints, asked: Queries | None, codes: Ints
+        self,
+        graph: FactorGraph,
+        run: Run,
+        observed: Ints,
+        asked: Queries | None,
+        codes: Ints,
+        values: "Floats | None" = None,
     ) -> None:
         Result.__init__(self, graph, run, observed, asked)
         self.codes = codes
+        self.values = values
 
     def __len__(self) -> int:
         return len(self.codes)

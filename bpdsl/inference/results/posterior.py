@@ -1,73 +1,16 @@
-"""Marginals, joints and factor beliefs."""
+"""What `infer` returns: marginals, joints and factor beliefs, by name."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from bpdsl.arrays import Floats, Ints, ranges
 from bpdsl.errors import EvidenceError, listing
-from bpdsl.inference.results.base import NO_ERRORS, Result, Run, plain
-from bpdsl.ir import Domain, FactorGraph, JointQuery, Queries, State
-
-
-class Marginal:
-    """The posterior of a variable, or of each of an array: `probs` has the axes shape + (states,)."""
-
-    __slots__ = ("domain", "name", "probs")
-
-    def __init__(self, name: str, domain: Domain, probs: Floats) -> None:
-        self.name = name
-        self.domain = domain
-        self.probs = probs
-
-    @property
-    def states(self) -> tuple[State, ...]:
-        return self.domain.states
-
-    def p(self, state: object) -> Any:
-        """The probability of one state."""
-        code = self.domain.code(state)
-        if code < 0:
-            hint = f"its states are {listing(self.domain.labels)}"
-            raise EvidenceError(f"{self.name} has no state {state}", hint=hint)
-        return plain(self.probs[..., code])
-
-    @property
-    def mean(self) -> Any:
-        return plain(self.probs @ self._numbers())
-
-    @property
-    def sd(self) -> Any:
-        deviations = self._numbers() - np.asarray(self.mean)[..., None]
-        return plain(np.sqrt((self.probs * deviations**2).sum(axis=-1)))
-
-    def _numbers(self) -> Floats:
-        if not self.domain.is_numeric:
-            raise EvidenceError(f"the states of {self.name} are labels, so it has no mean or sd")
-        return self.domain.values.astype(np.float64)
-
-    def __repr__(self) -> str:
-        if self.probs.ndim > 1:
-            return f"<Marginal {self.name}: probs of shape {self.probs.shape}>"
-        pairs = (f"{label}: {p:.4g}" for label, p in zip(self.domain.labels, self.probs, strict=True))
-        return f"<Marginal {self.name}: {listing(pairs)}>"
-
-
-class Joint(NamedTuple):
-    """P(variables | given). The axes of `probs` are `given`, then `variables`.
-
-    It is NaN where the condition has probability 0.
-    """
-
-    variables: tuple[str, ...]
-    given: tuple[str, ...]
-    domains: tuple[Domain, ...]  # one per axis
-    probs: Floats
-
-    @property
-    def states(self) -> tuple[tuple[State, ...], ...]:
-        return tuple(domain.states for domain in self.domains)
+from bpdsl.inference.results.base import NO_ERRORS, Result, Run
+from bpdsl.inference.results.marginals import Joint, Marginal, Particles, RealJoint, RealMarginal
+from bpdsl.ir import FactorGraph, JointQuery, Queries, Variables
 
 
 class FactorBeliefs(NamedTuple):
@@ -79,7 +22,11 @@ class FactorBeliefs(NamedTuple):
 
 
 class Details(Protocol):
-    """Works out, when asked, what a query did not compute at once."""
+    """Works out, when asked, what a query did not compute at once.
+
+    For real variables that are not observed it may also have `covariance(variables)`, which gives a matrix,
+    and `particles(variable)`, which gives values and their weights, or None.
+    """
 
     def joint(self, variables: tuple[int, ...]) -> Floats:
         """Its logs, not normalised."""
@@ -97,7 +44,7 @@ class RowDetails(Protocol):
 
 
 class Beliefs(NamedTuple):
-    """Marginals laid end to end."""
+    """Marginals laid end to end. That of a real variable is its mean and its sd."""
 
     values: Floats  # (entries,), or (rows, entries)
     start: Ints  # where each variable's marginal starts; -1 if it was not computed
@@ -127,10 +74,11 @@ class Posterior(Result):
         self._values = beliefs.values
         self.details = details
         self._blocks: dict[int, Floats] = {}
-        self._joints: dict[JointQuery, Joint] = {}
+        self._joints: dict[JointQuery, Joint | RealJoint] = {}
         # Reading a thousand marginals should not cost more than computing them.
         whole = rows is None and beliefs.start is graph.variables.offsets and not beliefs.lacks_observed
-        self._scalars = graph.variables.scalar_spans if whole else {}
+        is_plain = run.sampling is None and not graph.variables.has_reals
+        self._scalars = graph.variables.scalar_spans if whole and is_plain else {}
 
     @property
     def log_z(self) -> Any:
@@ -147,16 +95,54 @@ class Posterior(Result):
             known = self._log_z = known()
         return known if isinstance(known, tuple) else (known, True)
 
-    def __getitem__(self, name: str) -> Marginal:
+    def __getitem__(self, name: str) -> Marginal | RealMarginal:
         known = self._scalars.get(name)
         if known is not None:
             return Marginal(name, known[0], self._values[known[1]])
         variables = self.graph.variables
         if name in variables.position:
             group = variables[name]
-            return Marginal(name, group.domain, self._run_of(group.start, group.shape, group.domain.size))
-        group, ids = variables.select(name)
-        return Marginal(name, group.domain, self.probs(ids, group.domain.size))
+            values = self._run_of(group.start, group.shape, group.domain.size)
+        else:
+            group, ids = variables.select(name)
+            values = self.probs(ids, group.domain.size)
+        if group.domain.is_real:
+            return RealMarginal(name, values, partial(self._particles_of, name))
+        errors = self.standard_errors(variables.select(name).ids) if self.sampling else None
+        return Marginal(name, group.domain, values, None if errors is None else errors.reshape(values.shape))
+
+    def standard_errors(self, ids: Ints) -> "Floats | None":
+        """A sampler's, laid end to end like the marginals."""
+        if self.sampling is None or self.sampling.standard_errors is None:
+            return None
+        variables, ids = self.graph.variables, ids.ravel()
+        entries = ranges(variables.offsets[ids], variables.sizes[ids])
+        return np.asarray(self.sampling.standard_errors[..., entries])
+
+    def _particles_of(self, name: str) -> Particles | None:
+        return self.particles(self.graph.variables.select(name).ids)
+
+    def particles(self, ids: Ints) -> Particles | None:
+        """Of real variables, with the axes ids.shape + (particles,). None unless the method gave some."""
+        details: Any = self.details
+        if not hasattr(details, "particles") or not ids.size:
+            return None
+        if self.rows is not None:
+            return details.particles(ids)  # type: ignore[no-any-return]
+        found = []
+        for variable in ids.ravel().tolist():
+            is_seen = self.observed[variable] >= 0
+            found.append(
+                (self.probs(np.array(variable), 1), [1.0]) if is_seen else details.particles(variable)
+            )
+            if found[-1] is None:
+                return None
+        most = max(len(values) for values, _ in found)
+        samples, weights = np.empty((ids.size, most)), np.zeros((ids.size, most))
+        for index, (values, own_weights) in enumerate(found):
+            samples[index], weights[index, : len(values)] = np.resize(values, most), own_weights
+        weights /= weights.sum(axis=1, keepdims=True)
+        return Particles(samples.reshape(*ids.shape, most), weights.reshape(*ids.shape, most))
 
     def probs(self, ids: Ints, states: int) -> Floats:
         """The marginals of variables that all have so many states, with the axes ids.shape + (states,)."""
@@ -196,35 +182,61 @@ class Posterior(Result):
         return values.reshape(*values.shape[:-1], *shape, states) if shape else values
 
     @property
-    def joints(self) -> list[Joint]:
+    def joints(self) -> list[Joint | RealJoint]:
         """The joints and conditionals that a report shows."""
         asked = self.asked or self.graph.queries
-        return [self._joint(query) for query in asked.joints] if asked else []
+        return [self.joint_of(query) for query in asked.joints] if asked else []
 
-    def joint(self, *names: str, given: str | Sequence[str] = ()) -> Joint:
+    def joint(self, *names: str, given: str | Sequence[str] = ()) -> Joint | RealJoint:
         """The joint posterior of any variables, or with `given` a conditional table."""
         variables = self.graph.variables
-        return self._joint(variables.joint_query(names, [given] if isinstance(given, str) else given))
+        return self.joint_of(variables.joint_query(names, [given] if isinstance(given, str) else given))
 
-    def _joint(self, query: JointQuery) -> Joint:
+    def joint_of(self, query: JointQuery) -> Joint | RealJoint:
         if query not in self._joints:
-            variables = self.graph.variables
-            axes = query.given + query.variables
-            log_probs = self.details.joint(axes)
-            summed = tuple(range(-len(query.variables), 0))
-            with np.errstate(invalid="ignore"):
-                probs = np.exp(log_probs - log_probs.max(axis=summed, keepdims=True))
-                probs /= probs.sum(axis=summed, keepdims=True)
-            self._joints[query] = Joint(
-                tuple(map(variables.label, query.variables)),
-                tuple(map(variables.label, query.given)),
-                tuple(map(variables.domain, axes)),
-                probs,
-            )
+            is_real = is_real_joint(self.graph.variables, query)
+            self._joints[query] = self._real_joint(query.variables) if is_real else self._table(query)
         return self._joints[query]
+
+    def _table(self, query: JointQuery) -> Joint:
+        variables = self.graph.variables
+        axes = query.given + query.variables
+        log_probs = self._detail("joint", "joints of discrete variables")(axes)
+        summed = tuple(range(-len(query.variables), 0))
+        with np.errstate(invalid="ignore"):
+            probs = np.exp(log_probs - log_probs.max(axis=summed, keepdims=True))
+            probs /= probs.sum(axis=summed, keepdims=True)
+        return Joint(
+            tuple(map(variables.label, query.variables)),
+            tuple(map(variables.label, query.given)),
+            tuple(map(variables.domain, axes)),
+            probs,
+        )
+
+    def _real_joint(self, axes: tuple[int, ...]) -> RealJoint:
+        ids, covariance = np.array(axes), self._detail("covariance", "covariances")
+        mean = self.probs(ids, 2)[..., 0]
+        if self.rows is None:
+            free, cov = np.flatnonzero(self.observed[ids] < 0), np.zeros((len(ids), len(ids)))
+            if len(free):
+                cov[np.ix_(free, free)] = covariance(tuple(ids[free].tolist()))
+        else:
+            cov = covariance(axes)
+        return RealJoint(tuple(map(self.graph.variables.label, axes)), mean, cov)
+
+    def _detail(self, name: str, what: str) -> Any:
+        if not hasattr(self.details, name):
+            raise EvidenceError(f"the method {self.method} gives no {what}")
+        return getattr(self.details, name)
 
     def factor(self, name: str) -> FactorBeliefs:
         """The beliefs of the factors with this name, or of one such as `down[3,4]`."""
+        for real in self.graph.real_blocks:
+            if name.partition("[")[0] in ([real.name] if isinstance(real.name, str) else real.name):
+                raise EvidenceError(
+                    f"the factor {name} has real variables, so it has no table of beliefs",
+                    hint="joint() gives their means and covariance",
+                )
         if isinstance(self.details, RowDetails):
             return self.details.factor(name)
         found = self.graph.factors_named(name)
@@ -236,7 +248,7 @@ class Posterior(Result):
             )
         for block, _ in found:
             if block not in self._blocks:
-                self._blocks[block] = self.details.factor_beliefs(block)
+                self._blocks[block] = self._detail("factor_beliefs", "beliefs of factors")(block)
         probs = np.concatenate([self._blocks[block][which] for block, which in found])
         scope = np.concatenate(scopes)
         looped = self.graph.blocks[found[0][0]].loop is not None and not name.endswith("]")
@@ -245,3 +257,18 @@ class Posterior(Result):
     def __repr__(self) -> str:
         log_z = f", log Z {self.log_z:.6g}" if self.rows is None and self.log_z is not None else ""
         return f"<Posterior: {self._summary()}{log_z}>"
+
+
+def is_real_joint(variables: Variables, query: JointQuery) -> bool:
+    """Whether it is a mean and a covariance, and not a table. One that can be neither is refused."""
+    axes = query.given + query.variables
+    if not variables.has_reals or not variables.is_real[list(axes)].any():
+        return False
+    names = listing(map(variables.label, axes))
+    if not variables.is_real[list(axes)].all():
+        hint = "ask for the discrete ones and the real ones apart"
+        raise EvidenceError(f"a joint cannot mix discrete and real variables, as {names} do", hint=hint)
+    if query.given:
+        hint = "give the condition as evidence, or ask for the joint of them all"
+        raise EvidenceError(f"there is no conditional table of real variables, which {names} are", hint=hint)
+    return True
