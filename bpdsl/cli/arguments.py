@@ -1,4 +1,4 @@
-"""The text of -e, -d, -q, --over and --order as the model's names and values.
+"""The text of -e, -d, -q, --over, --order and --init as the model's names and values.
 
 A name may hold spaces, commas or `=`, so the model's own names decide where an argument is cut.
 """
@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from bpdsl.errors import EvidenceError, ModelError, UsageError
+from bpdsl.errors import DataError, EvidenceError, Location, ModelError, UsageError, listing
 from bpdsl.formats.files import extension
 from bpdsl.inference.case import split_names
+from bpdsl.inference.options import STARTS
 from bpdsl.ir import UNKNOWN, Selection, Variables
+from bpdsl.ir.evidence import code_of
 
 
 def _selection(variables: Variables, text: str) -> Selection | None:
@@ -68,8 +70,8 @@ def _name_and_state(text: str, variables: Variables) -> tuple[str, str]:
     valid = {
         (name if name in variables else name.strip(), spelling)
         for name, state, domain in named
-        for spelling in [state if domain.code(state) != UNKNOWN else _unquoted(state)]
-        if domain.code(spelling) != UNKNOWN
+        for spelling in [state if code_of(domain, state) != UNKNOWN else _unquoted(state)]
+        if code_of(domain, spelling) != UNKNOWN
     }
     if len(valid) > 1:
         raise UsageError(f"-e {text} can be cut at more than one =", hint="put the name between quotes")
@@ -87,6 +89,25 @@ def _value(name: str, state: str, variables: Variables) -> Any:
     if len(states) != found.ids.size:
         raise EvidenceError(f"{name} is {found.ids.size:,} variables, and -e gives {len(states):,} states")
     return np.array(states, object).reshape(found.ids.shape)
+
+
+def parse_init(text: str, memory: int | None) -> Any:
+    """Starting values from a JSON object or a file that holds one."""
+    from bpdsl.formats.data import json_files
+
+    example = """as in --init '{"x": 1.5, "y": [0, 2]}'"""
+    if text.lstrip().startswith("{"):
+        try:
+            return json_files.parse(text, "--init")
+        except DataError as error:
+            raise UsageError(f"--init: {error.message}", hint=example) from None
+    if extension(text) != ".json":
+        hint = f"or starting values of real variables in a .json file or inline, {example}"
+        raise UsageError(f"--init must be one of {listing(STARTS)}, not {text}", hint=hint)
+    values = json_files.load(text, memory)
+    if not isinstance(values, dict):
+        raise DataError('starting values must be a JSON object, such as {"x": 1.5}', Location(text))
+    return values
 
 
 def parse_data(arguments: Sequence[str]) -> dict[str, Any]:

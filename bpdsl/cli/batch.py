@@ -1,6 +1,7 @@
 """`--batch`: a file's rows go through the model and into the report, a chunk at a time."""
 
 import math
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -61,22 +62,11 @@ def answer_batch(
         say(f"warning: the column {column} is not used; if it means {name}, spell it so, or else --keep it")
     if batch.unused:
         say(f"note: neither used nor copied, being no input and no column: {listing(batch.unused)}")
-    ask = model.infer_batch if command == "run" else model.map_batch
     tally = _Tally()
 
     def pages(progress: ProgressBar) -> Iterator[Page]:
-        for chunk in batch.chunks(_result_width(question)):
-            with warnings.catch_warnings():  # they would count the rows of one chunk
-                warnings.simplefilter("ignore", BatchWarning)
-                warnings.simplefilter("ignore", ConvergenceWarning)
-                result = ask(
-                    _evidence(question.evidence, chunk, variables),
-                    likelihood=chunk.likelihood or None,
-                    data=chunk.data or None,
-                    query=question.query,
-                    **question.options,
-                )
-            page = Page(result, chunk.copied, {**result.errors, **chunk.errors})
+        for chunk, own in _with_time_shares(batch.chunks(_result_width(question)), question):
+            page = answer_chunk(command, own, chunk)
             tally.add(page, chunk.rows)
             yield page
             progress.show(tally.rows, chunk.done)
@@ -86,12 +76,43 @@ def answer_batch(
     return tally.conclude(path)
 
 
+def answer_chunk(command: str, question: Question, chunk: Chunk) -> Page:
+    model = question.model
+    with warnings.catch_warnings():  # they would count the rows of one chunk
+        warnings.simplefilter("ignore", BatchWarning)
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        result = (model.infer_batch if command == "run" else model.map_batch)(
+            _evidence(question.evidence, chunk, model.graph.variables),
+            likelihood=chunk.likelihood or None,
+            data=chunk.data or None,
+            query=question.query,
+            **question.options,
+        )
+    return Page(result, chunk.copied, {**result.errors, **chunk.errors})
+
+
+def _with_time_shares(chunks: Iterator[Chunk], question: Question) -> Iterator[tuple[Chunk, Question]]:
+    """A chunk gets as much of the time that is left as it is of the file that is left, or else half."""
+    limit, started, before = question.options.get("time_limit"), time.monotonic(), 0.0
+    for chunk in chunks:
+        if limit is not None:
+            share = 0.5 if chunk.done is None else (chunk.done - before) / max(1 - before, 1e-9)
+            seconds, before = share * (limit - (time.monotonic() - started)), chunk.done or 0.0
+            question = question._replace(options=question.options | {"time_limit": max(seconds, 1e-9)})
+        yield chunk, question
+
+
 def _result_width(question: Question) -> int:
     """How many numbers the answer to one row may hold."""
     variables = question.model.graph.variables
     asked = read_queries(variables, question.query)
     joints = [query.variables + query.given for query in asked.joints] if asked else []
-    entries = (math.prod(variables.sizes[list(axes)].tolist()) for axes in joints)
+    entries = (
+        len(axes) ** 2
+        if variables.domain(axes[0]).is_real
+        else math.prod(variables.sizes[list(axes)].tolist())
+        for axes in joints
+    )
     return int(variables.sizes.sum()) + sum(entries)
 
 

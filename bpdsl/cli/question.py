@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from bpdsl import limits
-from bpdsl.cli.arguments import parse_data, parse_evidence, parse_names
+from bpdsl.cli.arguments import parse_data, parse_evidence, parse_init, parse_names
 from bpdsl.cli.destination import Destination
 from bpdsl.errors import BpdslError, UsageError
 from bpdsl.formats.files import extension, read_text
-from bpdsl.inference.options import NAMES, ORDERS, parse_options
+from bpdsl.inference.options import NAMES, ORDERS, STARTS, parse_options
 from bpdsl.model import Model, load
 
 _ROWS_TO_TRY = 100
@@ -26,15 +26,23 @@ class Question(NamedTuple):
 def read_question(given: dict[str, Any], destination: Destination, follows_model_queries: bool) -> Question:
     """Everything that can be refused without the model is refused before it is loaded."""
     options = {name: given[name] for name in NAMES if given.get(name) is not None}
-    memory = parse_options(options).memory
+    memory = parse_options(options | {"init": None}).memory
+    start_file = None
+    if options.get("init", STARTS[0]) not in STARTS:
+        start_file = options["init"] if extension(options["init"]) == ".json" else None
+        options["init"] = parse_init(options["init"], memory)
     if "root" in options and not options.get("trace"):
         raise UsageError("--root goes with --trace")
     data = parse_data(given["data"])
-    destination.protect([given["model"], given.get("batch"), *given["evidence_file"], *data_files(data)])
+    destination.protect(
+        [given["model"], given.get("batch"), start_file, *given["evidence_file"], *data_files(data)]
+    )
     model = _load(given, data, memory)
     destination.protect(model.files)
 
     variables = model.graph.variables
+    if variables.has_reals and destination.format == "uai":
+        raise UsageError("a UAI result file cannot hold real variables", hint="write JSON, CSV or .npz")
     if options.get("order", "auto") not in ORDERS:
         options["order"] = parse_names([options["order"]], variables)
     evidence: dict[str, Any] = {}

@@ -8,10 +8,10 @@ import numpy as np
 
 from bpdsl.arrays import Array, Floats, Ints
 from bpdsl.backends.loops.priors import Unary
-from bpdsl.errors import EvidenceError, ImpossibleEvidence, did_you_mean, listing
-from bpdsl.inference.numbers import real_numbers
+from bpdsl.errors import EvidenceError, ImpossibleEvidence, listing
 from bpdsl.ir import MISSING, UNKNOWN, FactorGraph, Queries, Selection, Variables
 from bpdsl.ir.domain import state_label
+from bpdsl.ir.evidence import no_such_state, real_numbers
 
 
 class Case(NamedTuple):
@@ -226,14 +226,8 @@ def _wrong_shape(what: str, found: tuple[int, ...], expected: tuple[int, ...]) -
 
 
 def _no_such_state(selection: Selection, values: Array, position: int) -> EvidenceError:
-    group, value = selection.group, values.flat[position]
-    name = group.label(int(selection.ids.flat[position]))
-    if group.domain.is_real:
-        hint = "give a finite number, or ? for none"
-        return EvidenceError(f"{name} is real, and cannot be {state_label(value)}", hint=hint)
-    hint = did_you_mean(str(value), group.domain.labels)
-    states = f"its states are {listing(group.domain.labels)}"
-    return EvidenceError(f"{name} has no state {value}", hint=f"{states}; {hint}" if hint else states)
+    name = selection.group.label(int(selection.ids.flat[position]))
+    return no_such_state(name, selection.group.domain, values.flat[position])
 
 
 def _numbers(name: str, value: Any) -> Floats:

@@ -13,7 +13,7 @@ from bpdsl.formats.data.cells import from_values, values_of
 from bpdsl.formats.data.common import fold, pick
 from bpdsl.formats.data.names import Names, Target, respell
 from bpdsl.formats.files import FilePath
-from bpdsl.ir import Variables, state_label
+from bpdsl.ir import Domain, Variables, state_label
 
 _CELLS_PER_CHUNK = 2**21
 _BYTES_PER_CELL = 200
@@ -139,7 +139,7 @@ class Batch:
             if target.domain is None:
                 is_list = isinstance(values, list)
                 chunk.data[target.name] = from_values(values, set(map(type, values))) if is_list else values
-            elif isinstance(values, np.ndarray) and values.shape[1:] == (*target.shape, target.domain.size):
+            elif _is_likelihood(values, target.shape, target.domain):
                 chunk.likelihood[target.name] = values
             else:
                 chunk.evidence[target.name] = values
@@ -160,6 +160,10 @@ class Batch:
             if cell in unclear:
                 errors.setdefault(row, f"{target.name}: {unclear[cell]}")
         return values
+
+
+def _is_likelihood(values: Any, shape: tuple[int, ...], domain: Domain) -> bool:
+    return isinstance(values, np.ndarray) and values.shape[1:] == (*shape, domain.size) and not domain.is_real
 
 
 def _text(value: object) -> str:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from bpdsl.errors import DataError, EvidenceError, Location, did_you_mean, listing
+from bpdsl.errors import DataError, EvidenceError, Location, did_you_mean
 from bpdsl.formats.data.cells import UNCLEAR_HINT
 from bpdsl.formats.data.common import WholeNumbers, fold, whole_text
 from bpdsl.formats.data.names import Names, respell
 from bpdsl.formats.data.table import BYTES_PER_CELL, QUOTED, Row, Table, filled, require_room_for_rows
 from bpdsl.formats.files import extension
 from bpdsl.ir import UNKNOWN, Domain, Variables
+from bpdsl.ir.evidence import code_of, no_such_state
 
 _NAME_HEADINGS = {"variable", "name", "node", "var"}
 _STATE_HEADINGS = {"state", "value"}
@@ -44,9 +45,8 @@ def read(path: str, variables: Variables | None, memory: int | None) -> dict[str
                     hint_or_none = did_you_mean(name, variables.names)
                     raise EvidenceError(f"the model has no variable {name[:60]}", hint=hint_or_none)
                 name, value = target.name, entries.to_state(value, target.domain)
-                if not target.shape and target.domain.code(value) == UNKNOWN:
-                    states = f"its states are {listing(target.domain.labels)}"
-                    raise EvidenceError(f"{name} has no state {str(value)[:60]}", hint=states)
+                if not target.shape and code_of(target.domain, value) == UNKNOWN:
+                    raise no_such_state(name, target.domain, value)
             if name in evidence and evidence[name] != value:
                 raise EvidenceError(f"{name[:60]} is given two different states")
         except EvidenceError as error:
@@ -78,6 +78,8 @@ def _from_uai(file: WholeNumbers) -> _Entries:
         raise file.error(first, f"the count {values[first]} calls for {wanted} more numbers, not {found}")
 
     def by_position(position: int, domain: Domain) -> str:
+        if domain.is_real:
+            raise EvidenceError("a UAI evidence file cannot give a real variable", hint="use JSON or a table")
         if position >= domain.size:
             raise EvidenceError(f"there is no state number {position}: the last is {domain.size - 1}")
         return domain.labels[position]

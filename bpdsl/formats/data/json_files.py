@@ -20,9 +20,14 @@ _BYTES_PER_VALUE = 100  # while it is a Python object
 
 
 def load(path: str, memory: int | None) -> Any:
-    """A file's JSON value. A key that comes twice is refused, since one of the two would be lost."""
+    """A file's JSON value."""
     text = whole_text(path, memory)
     require_room(path, _BYTES_PER_VALUE * sum(map(text.count, ",[{")), memory)
+    return parse(text, path)
+
+
+def parse(text: str, path: str) -> Any:
+    """A key that comes twice is refused, since one of the two would be lost."""
     if _depth(text) > limits.NESTING:
         raise LimitError(f"the JSON nests deeper than the limit of {limits.NESTING}", Location(path))
 
@@ -51,7 +56,9 @@ def load(path: str, memory: int | None) -> Any:
 
 
 def _depth(text: str) -> int:
-    characters = np.frombuffer(_STRING.sub("", text).encode(), np.uint8) | 32  # [ and ] become { and }
+    characters = (
+        np.frombuffer(_STRING.sub("", text).encode(errors="replace"), np.uint8) | 32
+    )  # [ and ] become { and }
     brackets = characters[(characters == ord("{")) | (characters == ord("}"))]
     return int(np.cumsum(ord("|") - brackets.astype(np.int32)).max(initial=0))
 

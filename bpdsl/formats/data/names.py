@@ -72,7 +72,7 @@ def _unguarded(cell: str) -> str:
 def respell(cells: Iterable[str], domain: Domain, delimiter: str) -> tuple[dict[str, str], dict[str, str]]:
     """The plain spelling of cells such as `0,5` for a number or `'+` for a label, or why there is none."""
     others = set(cells).difference(domain.position)
-    if not domain.is_numeric:
+    if not domain.is_numeric and not domain.is_real:
         return {cell: _unguarded(cell) for cell in others if _unguarded(cell) in domain.position}, {}
     spellings = Spellings(others, delimiter)
     return spellings.plain, spellings.unclear

@@ -1,8 +1,9 @@
 """Answering a batch: many rows at once where one plan serves them all, and otherwise each as a query
 of its own, on all cores. A row with no answer spoils only itself."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,24 +11,33 @@ from bpdsl import jit
 from bpdsl.arrays import Bools, Floats, Ints
 from bpdsl.backends.loops.traceback import trace_back
 from bpdsl.backends.semirings import MAX_SUM
-from bpdsl.errors import BpdslError, EvidenceError, LimitError, UsageError
+from bpdsl.errors import BpdslError, LimitError, UsageError
 from bpdsl.inference import choice, passes, single
-from bpdsl.inference.batch.outcome import Batch, Outcome
+from bpdsl.inference.batch.details import Infer, RowDetails, joint_numbers
+from bpdsl.inference.batch.outcome import Batch, Outcome, within
 from bpdsl.inference.batch.tiles import in_tiles, shared_plan
-from bpdsl.inference.case import Case, Rows, impossible
+from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.options import Options
+from bpdsl.inference.options import APPROXIMATE_METHODS, REAL_METHODS, Options
 from bpdsl.inference.planning import Task
-from bpdsl.inference.results import Assignment, Beliefs, FactorBeliefs, Posterior, Result
+from bpdsl.inference.results import Assignment, Beliefs, Posterior
+from bpdsl.inference.results.posterior import is_real_joint
 from bpdsl.ir import Queries
 from bpdsl.limits import require_memory
-from bpdsl.threads import share
+from bpdsl.threads import CORES, share
+
+Best: TypeAlias = Callable[[Engine, Case, Queries | None, Options, "Ints | None"], Assignment]
+
+_infer_discrete: Infer = partial(single.infer, log_z_can_wait=False)
 
 
-def infer_batch(batch: Batch, asked: Queries | None, options: Options) -> Posterior:
+def infer_batch(
+    batch: Batch, asked: Queries | None, options: Options, infer: Infer = _infer_discrete
+) -> Posterior:
+    """`infer` answers a row that has to be a query of its own."""
     engine, rows = batch.engine, batch.rows
     outcome, task = Outcome(rows, options), choice.marginal_task(engine, asked)
-    chosen = _for_first_row(engine, rows, outcome, task, options) if batch.is_shared else None
+    chosen = _for_first_row(batch, outcome, task, options)
     start = choice.places(engine, task.marginals)
     require_memory(
         f"the result of {rows.length:,} rows",
@@ -49,41 +59,54 @@ def infer_batch(batch: Batch, asked: Queries | None, options: Options) -> Poster
 
         propagate_rows(engine, rows, options, outcome, _entries(engine, task.marginals), beliefs)
 
-    wanted = np.flatnonzero(task.marginals[: engine.graph.variables.visible])
+    variables = engine.graph.variables
+    wanted = np.flatnonzero(task.marginals[: variables.visible])
+    reals = wanted[variables.is_real[wanted]] if variables.has_reals else wanted[:0]
+    kept: dict[tuple[int, ...], dict[int, Floats]] = {}
+    for query in asked.joints if asked else ():
+        is_real_joint(variables, query)  # refuses a bad one once, and not in every row
+        kept[query.given + query.variables] = {}
+    with_particles = []
 
-    def answer(row: int, own: Engine, case: Case) -> Result:
-        posterior = single.infer(own, case, asked, options._replace(progress=None), log_z_can_wait=False)
+    def answer(row: int, own: Engine, case: Case, settings: Options) -> Posterior:
+        posterior = infer(own, case, asked, settings)
         values = posterior.laid_out(wanted)
-        beliefs[row, : len(values)], outcome.log_value[row] = values, posterior.log_z
+        beliefs[row, : len(values)] = values
+        for axes, by_row in kept.items():
+            by_row[row] = joint_numbers(posterior, axes)
+        if len(reals) and posterior.particles(reals[case.observed[reals] < 0][:1]):
+            with_particles.append(row)
         return posterior
 
     _one_by_one(batch, options, outcome, answer)
     beliefs[list(outcome.errors)] = np.nan
     run, errors = outcome.summary(), dict(sorted(outcome.errors.items()))
-    details = _RowDetails(batch, errors, asked, options)
-    log_z = outcome.log_value + rows.log_constant
+    details = RowDetails(batch, errors, asked, options, infer, kept, bool(with_particles))
     return Posterior(
         engine.graph,
         run,
         engine.graph.observed,
         asked,
         Beliefs(beliefs, start),
-        log_z,
+        outcome.log_z(),
         details,
         rows.length,
         errors,
     )
 
 
-def map_batch(batch: Batch, asked: Queries | None, options: Options, over: "Ints | None") -> Assignment:
+def map_batch(
+    batch: Batch, asked: Queries | None, options: Options, over: "Ints | None", best: Best = single.best
+) -> Assignment:
     engine, rows, visible = batch.engine, batch.rows, batch.engine.graph.variables.visible
     outcome, task = Outcome(rows, options), choice.best_task(engine, over)
     needs_clusters = "" if over is None else "over"
-    chosen = _for_first_row(engine, rows, outcome, task, options, needs_clusters) if batch.is_shared else None
-    require_memory(
-        f"the result of {rows.length:,} rows", 4.0 * rows.length * len(engine.sizes), options.memory
-    )
+    chosen = _for_first_row(batch, outcome, task, options, needs_clusters)
+    has_reals = engine.graph.variables.has_reals
+    size = (12.0 if has_reals else 4.0) * rows.length * len(engine.sizes)
+    require_memory(f"the result of {rows.length:,} rows", size, options.memory)
     codes = np.full((rows.length, len(engine.sizes)), -1, np.int32)
+    values = np.full(codes.shape, np.nan) if has_reals else None
     plan, lanes = shared_plan(engine, rows, task, options, chosen)
     if plan:
 
@@ -100,17 +123,29 @@ def map_batch(batch: Batch, asked: Queries | None, options: Options, over: "Ints
 
         in_tiles(engine, rows, options, plan, lanes, outcome, MAX_SUM, read)
 
-    def answer(row: int, own: Engine, case: Case) -> Result:
-        best = single.best(own, case, asked, options._replace(progress=None), over)
-        codes[row, :visible], outcome.log_value[row] = best.codes[:visible], best.log_score
-        return best
+    def answer(row: int, own: Engine, case: Case, settings: Options) -> Assignment:
+        found = best(own, case, asked, settings, over)
+        codes[row, :visible] = found.codes[:visible]
+        if values is not None and found.values is not None:
+            values[row, :visible] = found.values[:visible]
+        return found
 
     _one_by_one(batch, options, outcome, answer)
     codes[list(outcome.errors)] = -1
     run, errors = outcome.summary(), dict(sorted(outcome.errors.items()))
     log_score = outcome.log_value + rows.log_constant
     return Assignment(
-        engine.graph, run, engine.graph.observed, asked, codes, log_score, over, (), rows.length, errors
+        engine.graph,
+        run,
+        engine.graph.observed,
+        asked,
+        codes,
+        log_score,
+        over,
+        (),
+        rows.length,
+        errors,
+        values,
     )
 
 
@@ -119,67 +154,45 @@ def _entries(engine: Engine, wanted: Bools) -> "Ints | slice":
 
 
 def _for_first_row(
-    engine: Engine, rows: Rows, outcome: Outcome, task: Task, options: Options, needs_clusters: str = ""
+    batch: Batch, outcome: Outcome, task: Task, options: Options, needs_clusters: str = ""
 ) -> choice.Choice | None:
+    """None where the rows cannot be answered together."""
+    engine, rows = batch.engine, batch.rows
     for row in np.flatnonzero(np.isneginf(rows.log_constant)).tolist():
         outcome.errors.setdefault(row, impossible(engine.graph, rows.case(row)).message)
         outcome.pending[row] = False
-    if not outcome.pending.any():
+    goes_alone = engine.graph.variables.has_reals or options.method in APPROXIMATE_METHODS + REAL_METHODS
+    if goes_alone or not batch.is_shared or not outcome.pending.any():
         return None
     jit.expect(rows.length * len(engine.sizes) * 1.5e-5)
     return choice.choose(engine, rows.case(int(outcome.pending.argmax())), task, options, needs_clusters)
 
 
 def _one_by_one(
-    batch: Batch, options: Options, outcome: Outcome, answer: Callable[[int, Engine, Case], Result]
+    batch: Batch,
+    options: Options,
+    outcome: Outcome,
+    answer: Callable[[int, Engine, Case, Options], Posterior | Assignment],
 ) -> None:
     rows, pending = batch.rows, np.flatnonzero(outcome.pending).tolist()
     finished: list[int] = []
+    quiet = options._replace(progress=None)
+    # Rows side by side would each claim the whole of a stated memory limit.
+    threads = min(options.threads or CORES, CORES) if jit.compiled and not options.memory else 1
 
     def run(index: int) -> None:
-        row = pending[index]
+        row, settings = pending[index], quiet
+        if options.time_limit is not None:  # an equal share of what is left, so that spare time is passed on
+            settings = within(quiet, options.time_left() / -((index - len(pending)) // threads))
         try:
-            result = answer(row, *batch.row(row))
+            outcome.record(row, answer(row, *batch.row(row), settings))
         except (LimitError, UsageError):
             raise
         except BpdslError as error:
             outcome.errors[row] = error.message
             return
-        outcome.exact[row], outcome.converged[row] = result.exact, result.converged
-        outcome.iterations[row] = result.iterations or 0
-        outcome.note(result.run)
         finished.append(row)
         if options.progress:
             options.progress(rows.length - len(pending) + len(finished), rows.length)
 
-    # Rows side by side would each claim the whole of a stated memory limit.
-    share(run, len(pending), options.threads if jit.compiled and not options.memory else 1)
-
-
-class _RowDetails(NamedTuple):
-    """Joints and factor beliefs, row by row."""
-
-    batch: Batch
-    errors: dict[int, str]
-    asked: Queries | None
-    options: Options
-
-    def joint(self, variables: tuple[int, ...]) -> Floats:
-        result = np.full((self.batch.rows.length, *self.batch.engine.sizes[list(variables)]), np.nan)
-        for row, posterior in self._posteriors(False):
-            result[row] = posterior.details.joint(variables)
-        return result
-
-    def factor(self, name: str) -> FactorBeliefs:
-        found = {row: posterior.factor(name) for row, posterior in self._posteriors(True)}
-        first = next(iter(found.values()), None)
-        if first is None or any(not np.array_equal(each.scope, first.scope) for each in found.values()):
-            raise EvidenceError(f"the rows of this batch have no factors named {name} in common")
-        probs = np.full((self.batch.rows.length, *first.probs.shape), np.nan)
-        probs[list(found)] = [each.probs for each in found.values()]
-        return first._replace(probs=probs)
-
-    def _posteriors(self, whole: bool) -> Iterator[tuple[int, Posterior]]:
-        for row in range(self.batch.rows.length):
-            if row not in self.errors:
-                yield row, single.infer(*self.batch.row(row, whole), self.asked, self.options)
+    share(run, len(pending), threads)

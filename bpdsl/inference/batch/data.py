@@ -38,7 +38,8 @@ def rows_over_data(
     count = row_count(columns)
     unsaid = np.full((1, len(engine.sizes)), _UNSAID, np.int32)
     said = read_rows(engine.graph, evidence, likelihood, count, unsaid)
-    lowered, whole_row = program.lower_rows(columns), partial(_whole_row, program, columns, said)
+    lowered = None if engine.graph.variables.has_reals else program.lower_rows(columns)
+    whole_row = partial(_whole_row, program, columns, said)
     if lowered is None:
         return Batch(engine, said, whole_row, False)
     shared = engine.keep(("shared", frozenset(data)), lambda: Engine(lowered.graph))
@@ -55,10 +56,12 @@ def _whole_row(program: Compiled, columns: Mapping[str, Array], said: Rows, row:
     graph = program.with_data({name: column[row] for name, column in columns.items()}).graph
     if _signature(graph.variables) != _signature(program.graph.variables):
         raise DataError("this row's data gives the model other variables or states than its own data does")
-    (states, soft), observed = said.case(row), graph.observed.copy()
-    given = np.flatnonzero(states != _UNSAID)
-    observed[given] = states[given]
-    return Engine(graph), Case(observed, soft)
+    case, observed, values = said.case(row), graph.observed.copy(), graph.values.copy()
+    given = np.flatnonzero(case.observed != _UNSAID)
+    observed[given] = case.observed[given]
+    if case.values is not None:
+        values[given] = case.values[given]
+    return Engine(graph), Case(observed, case.soft, None if case.values is None else values)
 
 
 def _by_row(values: Any) -> Array:

@@ -24,7 +24,7 @@ _LONGEST_ROW = 2e10  # operations; a longer run goes by itself, where Ctrl-C can
 def propagate_rows(
     engine: Engine, rows: Rows, options: Options, outcome: Outcome, entries: "Ints | slice", beliefs: Floats
 ) -> None:
-    """Leaves pending the rows that need more: another schedule, logs, or a choice of method of their own."""
+    """Leaves pending the rows that need more: another schedule, logs, a clock, or a choice of method."""
     layout, stage = engine.layout, convergence.first_stage(options, False)
     sweeps = convergence.first_judgement(options)
     if options.method != "bp" and len(rows.observed) > 1:
@@ -34,6 +34,7 @@ def propagate_rows(
     is_plain = (
         stage.schedule == "parallel"
         and options.init == "uniform"
+        and options.time_limit is None
         and layout.operations * sweeps < _LONGEST_ROW
     )
     if not is_plain or bp.backend_for(layout, options, rows.length).name != "numba":
@@ -92,5 +93,6 @@ def propagate_rows(
         done = outcome.pending & (status == code)
         if done.any():
             outcome.note(Run("bp", "numba", stop_reason=reason, failed=code == RUNNING and options.tol > 0))
+            outcome.log_z_kinds.add("estimate")
             outcome.exact[done] = outcome.pending[done] = False
             outcome.converged[done] = code == CONVERGED

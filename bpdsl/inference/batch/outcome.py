@@ -1,15 +1,17 @@
 """What is known of each row of a batch."""
 
+import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bpdsl.arrays import Floats
 from bpdsl.errors import UsageError
 from bpdsl.inference.case import Case, Rows
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
-from bpdsl.inference.results import Run
+from bpdsl.inference.results import Assignment, Posterior, Run, Sampling
 
 
 class Batch(NamedTuple):
@@ -26,6 +28,11 @@ class Batch(NamedTuple):
         return self.engine, self.rows.case(row)
 
 
+def within(options: Options, seconds: float) -> Options:
+    """The options with so much time from now."""
+    return options._replace(time_limit=max(seconds, 1e-9), deadline=time.monotonic() + seconds)
+
+
 class Outcome:
     """A batch's arrays, filled in by whichever way each row is answered."""
 
@@ -39,9 +46,36 @@ class Outcome:
         self.pending = np.ones(rows.length, bool)
         self.pending[list(self.errors)] = False
         self.runs: dict[Run, None] = {}
+        self.log_z_kinds: set[str] = set()
+        self._log_constant = rows.log_constant
+        self._untested = np.zeros(rows.length, bool)  # by a method with no test of convergence
+        self._bounds = np.full(rows.length, np.nan)
+        self._samplings: dict[int, Sampling] = {}
 
     def note(self, run: Run) -> None:
         self.runs[Run(run.method, run.backend, stop_reason=run.stop_reason, failed=run.failed)] = None
+
+    def record(self, row: int, result: Posterior | Assignment) -> None:
+        """A row that was a query of its own."""
+        run = result.run
+        self.exact[row], self.iterations[row] = run.exact, run.iterations or 0
+        self.converged[row] = not run.failed if run.converged is None else run.converged
+        self._untested[row] = run.converged is None and not run.failed
+        if isinstance(result, Posterior):
+            if result.log_z is not None:
+                self.log_value[row] = result.log_z
+            self.log_z_kinds.add("none" if result.log_z is None else result.log_z_kind)
+        else:
+            self.log_value[row] = result.log_score
+            self._bounds[row] = np.nan if run.upper_bound is None else run.upper_bound
+        if run.sampling:
+            self._samplings[row] = run.sampling
+        self.note(run)
+
+    def log_z(self) -> "tuple[Floats | None, bool]":
+        """NaN in a row that has none, and None if no row has one; and whether it is exact in every row."""
+        values = None if self.log_z_kinds == {"none"} else self.log_value + self._log_constant
+        return values, self.log_z_kinds <= {"exact"}
 
     def summary(self) -> Run:
         bad = list(self.errors)
@@ -49,7 +83,38 @@ class Outcome:
         runs = sorted(self.runs) or [Run("junction-tree", "numpy")]
         columns = zip(*((run.method, run.backend, run.stop_reason) for run in runs), strict=True)
         method, backend, reason = (", ".join(dict.fromkeys(column)) for column in columns)
-        iterations = self.iterations if self.iterations.any() else None
+        is_untested = self._untested.any() and self._untested.sum() + len(bad) == len(self.exact)
+        kinds = self.log_z_kinds - {"exact", "none"}  # an exact value is also a bound of either kind
+        bounds: Any = np.where(self.exact, self.log_value, self._bounds) + self._log_constant
         return Run(
-            method, backend, self.exact, self.converged, iterations, reason, any(run.failed for run in runs)
+            method,
+            backend,
+            self.exact,
+            None if is_untested else self.converged,
+            self.iterations if self.iterations.any() else None,
+            reason,
+            any(run.failed for run in runs),
+            log_z_kind=kinds.pop() if len(kinds) == 1 else "estimate",
+            upper_bound=None if np.isnan(np.delete(bounds, bad)).any() else bounds,
+            sampling=self._sampling(),
+        )
+
+    def _sampling(self) -> Sampling | None:
+        """The worst figures of any row, and every row's standard errors."""
+        rows = self._samplings.values()
+        if not rows:
+            return None
+        errors = None
+        for row, each in self._samplings.items():
+            if each.standard_errors is not None:
+                if errors is None:
+                    errors = np.full((len(self.exact), len(each.standard_errors)), np.nan)
+                width = min(errors.shape[1], len(each.standard_errors))  # hidden variables may differ by row
+                errors[row, :width] = each.standard_errors[:width]
+        return Sampling(
+            min(each.samples for each in rows),
+            min(each.effective_size for each in rows),
+            max((each.r_hat for each in rows if each.r_hat is not None), default=None),
+            max((each.log_z_error for each in rows if each.log_z_error is not None), default=None),
+            errors,
         )

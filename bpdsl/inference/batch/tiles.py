@@ -84,6 +84,7 @@ def in_tiles(
 
     share(run, tiles, options.threads if not options.memory or 2 * plan.bytes <= options.memory else 1)
     outcome.note(Run("elimination" if options.method == "elimination" else "junction-tree", backend.name))
+    outcome.log_z_kinds.add("exact")
     for row in np.flatnonzero(outcome.pending & np.isneginf(outcome.log_value)).tolist():
         outcome.errors[row] = impossible(engine.graph, rows.case(row)).message
     outcome.pending[:] = False

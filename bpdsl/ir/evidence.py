@@ -1,11 +1,26 @@
-"""Evidence on real variables: numbers, from whatever a caller or a file gave."""
+"""A user's value as evidence on a variable of either kind: a state, or a finite number."""
 
 import math
 
 import numpy as np
 
 from bpdsl.arrays import Array, Floats, Ints
-from bpdsl.ir import BOOL, MISSING, UNKNOWN
+from bpdsl.errors import EvidenceError, did_you_mean, listing
+from bpdsl.ir.domain import BOOL, MISSING, UNKNOWN, Domain, state_label
+
+
+def code_of(domain: Domain, value: object) -> int:
+    """`Domain.code`, but for a real variable 0 stands for any finite number."""
+    return int(real_numbers(np.fromiter([value], object))[0][0]) if domain.is_real else domain.code(value)
+
+
+def no_such_state(name: str, domain: Domain, value: object) -> EvidenceError:
+    if domain.is_real:
+        hint = "give a finite number, or ? for none"
+        return EvidenceError(f"{name} is real, and cannot be {state_label(value)[:60]}", hint=hint)
+    states, hint_or_none = f"its states are {listing(domain.labels)}", did_you_mean(str(value), domain.labels)
+    hint = f"{states}; {hint_or_none}" if hint_or_none else states
+    return EvidenceError(f"{name} has no state {str(value)[:60]}", hint=hint)
 
 
 def real_numbers(values: Array) -> tuple[Ints, Floats]:

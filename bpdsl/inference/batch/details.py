@@ -1,0 +1,92 @@
+"""What a batch works out only when it is read: joints, factor beliefs and particles, row by row."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from bpdsl.arrays import Floats, Ints, log
+from bpdsl.errors import EvidenceError
+from bpdsl.inference.batch.outcome import Batch, within
+from bpdsl.inference.case import Case
+from bpdsl.inference.engine import Engine
+from bpdsl.inference.options import Options
+from bpdsl.inference.results import FactorBeliefs, Particles, Posterior, RealJoint
+from bpdsl.inference.results.marginals import normal_quantiles
+from bpdsl.ir import JointQuery, Queries
+
+Infer: TypeAlias = Callable[[Engine, Case, Queries | None, Options], Posterior]
+
+
+def joint_numbers(posterior: Posterior, variables: tuple[int, ...]) -> Floats:
+    """The covariance of real variables, or the logs of a table of discrete ones."""
+    if posterior.graph.variables.domain(variables[0]).is_real:
+        joint = posterior.joint_of(JointQuery(variables))
+        assert isinstance(joint, RealJoint)
+        return joint.cov
+    if hasattr(posterior.details, "joint"):  # its logs keep what is too small for a probability
+        return posterior.details.joint(variables)
+    return log(posterior.joint_of(JointQuery(variables)).probs)
+
+
+class RowDetails(NamedTuple):
+    batch: Batch
+    errors: dict[int, str]
+    asked: Queries | None
+    options: Options
+    infer: Infer
+    kept: dict[tuple[int, ...], dict[int, Floats]]  # `joint_numbers` of the rows that have worked them out
+    has_particles: bool
+
+    def joint(self, variables: tuple[int, ...]) -> Floats:
+        return self._stacked(variables, self.batch.engine.sizes[list(variables)].tolist())
+
+    def covariance(self, variables: tuple[int, ...]) -> Floats:
+        return self._stacked(variables, [len(variables)] * 2)
+
+    def _stacked(self, variables: tuple[int, ...], shape: list[int]) -> Floats:
+        result, kept = np.full((self.batch.rows.length, *shape), np.nan), self.kept.get(variables, {})
+        for row in self._answered():
+            result[row] = kept[row] if row in kept else joint_numbers(self._again(row), variables)
+        return result
+
+    def factor(self, name: str) -> FactorBeliefs:
+        found = {row: self._again(row, True).factor(name) for row in self._answered()}
+        first = next(iter(found.values()), None)
+        if first is None or any(not np.array_equal(each.scope, first.scope) for each in found.values()):
+            raise EvidenceError(f"the rows of this batch have no factors named {name} in common")
+        probs = np.full((self.batch.rows.length, *first.probs.shape), np.nan)
+        probs[list(found)] = [each.probs for each in found.values()]
+        return first._replace(probs=probs)
+
+    def particles(self, ids: Ints) -> Particles | None:
+        """A row whose method gave none stands in with evenly spaced quantiles of its normal density."""
+        if not self.has_particles:
+            return None
+        found: dict[int, Particles | Floats] = {}
+        for row in self._answered():
+            posterior = self._again(row)
+            found[row] = posterior.particles(ids) or posterior.probs(ids, 2)
+        most = max((each[0].shape[-1] for each in found.values() if isinstance(each, Particles)), default=0)
+        if not most:
+            return None
+        samples, weights = np.full((2, self.batch.rows.length, *ids.shape, most), np.nan)
+        for row, each in found.items():
+            if isinstance(each, Particles):
+                padding = [(0, 0)] * ids.ndim + [(0, most - each.samples.shape[-1])]
+                samples[row] = np.pad(each.samples, padding, "edge")
+                weights[row] = np.pad(each.weights, padding)
+            else:
+                samples[row] = np.moveaxis(normal_quantiles(each, (np.arange(most) + 0.5) / most), 0, -1)
+                weights[row] = 1 / most
+        return Particles(samples, weights)
+
+    def _answered(self) -> Iterator[int]:
+        return (row for row in range(self.batch.rows.length) if row not in self.errors)
+
+    def _again(self, row: int, whole: bool = False) -> Posterior:
+        """The first deadline has passed, so under a time limit the row gets its share afresh."""
+        options = self.options._replace(progress=None)
+        if options.time_limit is not None:
+            options = within(options, options.time_limit / self.batch.rows.length)
+        return self.infer(*self.batch.row(row, whole), self.asked, options)
