@@ -1,0 +1,1 @@
+"""Kernels for sparse Gaussians: elimination, selected inversion and belief propagation."""

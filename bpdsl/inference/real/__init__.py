@@ -1,0 +1,1 @@
+"""Inference on models with real variables."""

@@ -1,0 +1,202 @@
+"""What is left of a model's real factors once the evidence is known."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpdsl.arrays import Bools, Floats, Ints
+from bpdsl.errors import ModelError
+from bpdsl.inference.case import Case, impossible
+from bpdsl.inference.engine import Engine
+from bpdsl.ir import FactorGraph, TableBlock
+from bpdsl.ir.expressions import CONSTANT, VARIABLE, differentiate, evaluate
+from bpdsl.ir.reals import ExpressionBlock, GaussianBlock, IntervalBlock, RealBlock
+
+_FIXED, _LINEAR, _CURVED = range(3)  # how a node depends on the free variables
+
+
+class Conditioned(NamedTuple):
+    """Arrays are over all variables. Scopes still hold observed real variables, whose values are in `point`."""
+
+    point: Floats  # 0 but for observed reals
+    free: Bools  # the real variables that are not observed
+    gaussians: list[GaussianBlock]
+    others: list[IntervalBlock | ExpressionBlock]  # each factor has a free variable
+    log_constant: float
+    engine: Engine  # of the discrete part, with the factors whose reals are all observed as tables
+    case: Case  # for that engine: every real variable is observed at 0
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether every factor is Gaussian in some residuals."""
+        return all(
+            isinstance(block, ExpressionBlock)
+            and len(block.reals) == block.arity
+            and not np.any(_degrees(block, self.free)[block.log_weight])
+            for block in self.others
+        )
+
+
+def condition(engine: Engine, case: Case) -> Conditioned:
+    graph, is_real = engine.graph, engine.graph.variables.is_real
+    free = is_real & (case.observed < 0)
+    point = np.where(is_real & ~free, case.real_values(graph), 0.0)
+    gaussians, tables, log_constant = [], [], 0.0
+    others: list[IntervalBlock | ExpressionBlock] = []
+    for written in graph.real_blocks:
+        if isinstance(written, GaussianBlock):
+            gaussians.append(written)
+            continue
+        is_open = free[written.scope].any(axis=1)
+        if isinstance(written, IntervalBlock):
+            sums = (written.weights * point[written.scope]).sum(axis=1)
+            if not (is_open | ((written.lower < sums) & (sums < written.upper))).all():
+                raise impossible(graph, case)
+            others += _some(written, is_open)
+            continue
+        for block in _settled(written, case.observed, engine.sizes):
+            is_open = free[block.scope].any(axis=1)
+            for closed in _some(block, ~is_open):
+                table = _tabulated(closed, point, engine.sizes)
+                if table.arity:
+                    tables.append(table)
+                else:
+                    log_constant += float(table.values.sum())
+            is_linear = is_open & _is_linear(block, free)
+            gaussians += [_as_gaussian(linear, point, free) for linear in _some(block, is_linear)]
+            others += _some(block, is_open & ~is_linear)
+    if log_constant == -math.inf:
+        raise impossible(graph, case)
+    if tables:
+        engine = Engine(
+            FactorGraph(graph.variables, (*graph.blocks, *tables), graph.observed, name=graph.name)
+        )
+    discrete = Case(np.where(is_real, np.int32(0), case.observed), case.soft, point)
+    return Conditioned(point, free, gaussians, others, log_constant, engine, discrete)
+
+
+def node_values(block: ExpressionBlock, point: Floats) -> list[Any]:
+    """Every node's value, with the axes (factors, assignments) or fewer."""
+    return evaluate(block.nodes, point[block.scope[:, block.reals].T][..., None], block.constants)
+
+
+def stacked(block: ExpressionBlock, values: list[Any], nodes: tuple[int, ...]) -> Floats:
+    """(factors, nodes), of a block without discrete variables."""
+    found = np.empty((len(block), len(nodes)))
+    for row, node in enumerate(nodes):
+        found[:, row : row + 1] = values[node]
+    return found
+
+
+def tangent(block: ExpressionBlock, values: list[Any], free: Bools) -> GaussianBlock:
+    """The block with its residuals made linear, as a function of the step from where it has these values."""
+    gradients = differentiate(block.nodes, values)
+    matrix = np.zeros((len(block), len(block.residuals), block.arity))
+    for row, node in enumerate(block.residuals):
+        for k, slope in gradients[node].items():
+            matrix[:, row, block.reals[k], None] = slope
+    np.copyto(matrix, 0.0, where=~free[block.scope][:, None])
+    log_scale = stacked(block, values, (block.log_weight,))[:, 0]
+    about = {"children": block.children, "location": block.location}
+    return GaussianBlock(
+        block.title, block.scope, matrix, -stacked(block, values, block.residuals), log_scale, **about
+    )
+
+
+def _as_gaussian(block: ExpressionBlock, point: Floats, free: Bools) -> GaussianBlock:
+    """Free variables are 0 at the point, so a step from there is their value."""
+    found = tangent(block, node_values(block, point), free)
+    if not (
+        np.isfinite(found.matrix).all()
+        and np.isfinite(found.target).all()
+        and np.isfinite(found.log_scale).all()
+    ):
+        raise _undefined(block)
+    return found
+
+
+def _tabulated(block: ExpressionBlock, point: Floats, sizes: Ints) -> TableBlock:
+    values, scope = node_values(block, point), np.delete(block.scope, block.reals, axis=1)
+    shape = sizes[scope[0]].tolist()
+    with np.errstate(all="ignore"):
+        logs = values[block.log_weight] - sum(np.square(values[node]) for node in block.residuals) / 2
+    if not np.all(logs < math.inf):
+        raise _undefined(block)
+    logs = np.broadcast_to(logs, (len(block), math.prod(shape)))
+    return TableBlock(block.title, scope, logs.reshape(len(block), *shape), is_log=True)
+
+
+def _undefined(block: ExpressionBlock) -> ModelError:
+    message = f"the factor {block.title} is not defined at the observed values"
+    return ModelError(message, block.location, "an sd must be above 0, and a weight finite and not negative")
+
+
+def _settled(block: ExpressionBlock, observed: Ints, sizes: Ints) -> Iterator[ExpressionBlock]:
+    """The factors whose discrete variables are all observed lose them; then the rest."""
+    discrete = np.delete(block.scope, block.reals, axis=1)
+    codes = observed[discrete]
+    is_known = (codes >= 0).all(axis=1) & (discrete.shape[1] > 0)
+    for known in _some(block, is_known):
+        chosen = np.ravel_multi_index(tuple(codes[is_known].T), sizes[discrete[0]])[:, None]
+        constants = [
+            each if each.shape[1] == 1 else np.take_along_axis(each, chosen, 1) for each in known.constants
+        ]
+        yield _rebuilt(known, known.scope[:, known.reals], range(len(known.reals)), constants)
+    yield from _some(block, ~is_known)
+
+
+def _some(block: RealBlock, chosen: Bools) -> list[Any]:
+    """A block of the chosen factors, if there are any."""
+
+    def cut(array: Floats) -> Floats:
+        return array if len(array) == 1 else array[chosen]
+
+    if chosen.all() or not chosen.any():
+        return [block] if chosen.all() else []
+    if isinstance(block, IntervalBlock):
+        arrays = map(cut, (block.weights, block.lower, block.upper))
+        return [IntervalBlock(block.title, block.scope[chosen], *arrays, location=block.location)]
+    assert isinstance(block, ExpressionBlock)
+    return [_rebuilt(block, block.scope[chosen], block.reals, list(map(cut, block.constants)))]
+
+
+def _rebuilt(block: ExpressionBlock, scope: Ints, reals: Any, constants: list[Floats]) -> ExpressionBlock:
+    about = {"children": min(block.children, scope.shape[1]), "location": block.location}
+    if scope.shape[1] < block.arity and block.arity - 1 not in block.reals:
+        about["children"] = 0  # the child was discrete
+    return ExpressionBlock(
+        block.title, scope, reals, block.nodes, constants, block.log_weight, block.residuals, **about
+    )
+
+
+def _is_linear(block: ExpressionBlock, free: Bools) -> Any:
+    """By factor, whether it is linear-Gaussian in its free variables."""
+    degrees = _degrees(block, free)
+    is_linear = (degrees[block.log_weight] == _FIXED) & (len(block.reals) == block.arity)
+    for node in block.residuals:
+        is_linear = is_linear & (degrees[node] <= _LINEAR)
+    return is_linear
+
+
+def _degrees(block: ExpressionBlock, free: Bools) -> list[Any]:
+    """By node, and by factor where they differ."""
+    degrees: list[Any] = []
+    for operation, operands in block.nodes:
+        if operation in (VARIABLE, CONSTANT):
+            is_free = free[block.scope[:, block.reals[operands[0]]]] if operation == VARIABLE else np.False_
+            degrees.append(
+                np.int8(is_free.any()) if is_free.all() == is_free.any() else is_free.astype(np.int8)
+            )
+            continue
+        own = [degrees[each] for each in operands]
+        highest = np.maximum(own[0], np.maximum(own[len(own) // 2], own[-1]))
+        if operation == "*":
+            highest = np.minimum(own[0] + own[1], _CURVED)
+        elif operation in ("/", "where"):
+            highest = np.where(own[operation == "/"], _CURVED, highest)
+        elif operation not in ("+", "-", "negative"):
+            highest = np.where(highest, _CURVED, _FIXED)
+        degrees.append(highest)
+    return degrees

@@ -1,0 +1,191 @@
+"""The moments and the integral of a product of Gaussian factors.
+
+With precision R'R and the mode m, log Z = log f(m) + n log(2 pi) / 2 - sum of log R[i, i].
+log f(m) comes from the residuals at m, so that large offsets do not cancel in it.
+
+Rounding in a precision H changes its inverse Z by a share of about eps * sum of H[i, i] Z[i, i]. Where that
+inflation is large, R is made again by rotations, and checked.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bpdsl import jit
+from bpdsl.arrays import Floats, Ints
+from bpdsl.backends.gaussian import panels, terms
+from bpdsl.errors import ModelError
+from bpdsl.inference.real.cholesky import Root, log_scale_of, precision_of, rotated_root, slope_at
+from bpdsl.ir import FactorGraph
+from bpdsl.ir.reals import GaussianBlock
+from bpdsl.limits import require_memory
+from bpdsl.plan.sparse import SparsePlan
+
+EXACT_INFLATION, ROUGH_INFLATION = 1e9, 1e13  # about seven digits, and three
+_SINGULAR_INFLATION = 1e15
+_CHECKED_INFLATION = 1e18  # from which even rotations are repeated, to see that they agree
+_LONG_SEARCH = 2e9  # operations; past them, a matrix that looks singular is taken to be so
+_MOST_MENDING = 3e10  # operations, on variances that must be worked out one by one
+_REFINEMENTS = 60
+
+
+class Site(NamedTuple):
+    """The factors exp(shift @ x - x @ precision @ x / 2), which need not be bounded."""
+
+    scope: Ints  # (factors, arity)
+    precision: Floats  # (factors or 1, arity, arity)
+    shift: Floats  # (factors or 1, arity)
+
+
+class Improper(Exception):
+    """The precision is not positive definite, as far as double precision can tell."""
+
+    def __init__(self, variable: int) -> None:
+        super().__init__(variable)
+        self.variable = int(variable)
+
+
+def unanchored(graph: FactorGraph, variable: int, where: str = "") -> ModelError:
+    name = graph.variables.label(variable)
+    return ModelError(
+        f"the model has no proper posterior{where}: nothing anchors {name}, or too weakly for double precision",
+        hint=f"give {name}, or a variable that it is tied to, a prior or evidence; or make a vague prior narrower",
+    )
+
+
+class Solution(NamedTuple):
+    """Arrays are by variable. One that is not free keeps its value, with the variance 0."""
+
+    root: Root
+    inverse: Floats  # at the entries of R
+    mean: Floats
+    variances: Floats
+    log_peak: float
+    rounding: float  # a bound, roughly, on the error of `log_peak`
+
+    @property
+    def log_z(self) -> float:
+        pivots = self.root.pivots
+        return self.log_peak + len(pivots) * math.log(2 * math.pi) / 2 - float(np.log(pivots).sum())
+
+    def local_covariances(self, scope: Ints) -> Floats:
+        """(factors, arity, arity), for one of the plan's scopes."""
+        found = np.zeros((*scope.shape, scope.shape[1]))
+        jit.expect(2e-6 * found.size)
+        terms.transfer(
+            self.root.plan.pattern, self.inverse, np.ascontiguousarray(scope, np.int32), found, terms.READ
+        )
+        return found
+
+    def covariance(self, variables: "Sequence[int] | Ints") -> Floats:
+        places = self.root.plan.pattern.place[np.asarray(variables)]
+        require_memory(
+            "this covariance", 8.0 * len(places) * (len(self.root.plan.order) + 2 * len(places)), None
+        )
+        free, found = np.flatnonzero(places >= 0), np.zeros((len(places), len(places)))
+        spreads = self.root.spreads(places[free])
+        found[np.ix_(free, free)] = spreads @ spreads.T
+        return found
+
+    def draw(self, count: int, random: "np.random.Generator") -> Floats:
+        order, values = self.root.plan.order, np.tile(self.mean, (count, 1))
+        values[:, order] += self.root.backward(random.standard_normal((count, len(order))))
+        return values
+
+
+def solve(
+    plan: SparsePlan,
+    blocks: Sequence[GaussianBlock],
+    point: Floats,
+    sites: Sequence[Site] = (),
+    inflation: float = EXACT_INFLATION,
+) -> Solution:
+    """`point` holds the values of the variables that are not free, and any start for the rest."""
+    with np.errstate(all="ignore"):
+        root, inverse = _root_and_inverse(plan, blocks, sites, ROUGH_INFLATION if sites else inflation)
+        mean, log_peak, rounding = _mode(root, blocks, sites, point)
+    variances = np.zeros(len(point))
+    variances[plan.order] = inverse[plan.pattern.diagonal]
+    return Solution(root, inverse, mean, variances, log_peak + log_scale_of(blocks), rounding)
+
+
+def _root_and_inverse(
+    plan: SparsePlan, blocks: Sequence[GaussianBlock], sites: Sequence[Site], most: float
+) -> tuple[Root, Floats]:
+    entries, diagonal = precision_of(plan, blocks), plan.pattern.diagonal
+    for site in sites:
+        jit.expect(2e-6 * site.scope.size * site.scope.shape[1])
+        scope, precision = (
+            np.ascontiguousarray(site.scope, np.int32),
+            np.ascontiguousarray(site.precision, float),
+        )
+        terms.transfer(plan.pattern, entries, scope, precision, terms.ADD)
+    alone = entries[diagonal]
+    weakest, inflation = panels.factorise(plan, entries), math.inf
+    if weakest < 0:
+        inverse = panels.invert(plan, entries)
+        inflations = np.abs(alone * inverse[diagonal])
+        inflation = float(inflations.sum())
+        if inflation <= most:
+            return Root(plan, entries), inverse
+        weakest = int(inflations.argmax())
+        del inverse
+    del entries
+    if sites or (not inflation < _SINGULAR_INFLATION and plan.operations.sum() > _LONG_SEARCH):
+        raise Improper(plan.order[weakest])
+    return _by_rotations(plan, blocks, alone)
+
+
+def _by_rotations(plan: SparsePlan, blocks: Sequence[GaussianBlock], alone: Floats) -> tuple[Root, Floats]:
+    from bpdsl.backends.gaussian.rotations import cancelled
+
+    root, diagonal = rotated_root(plan, blocks), plan.pattern.diagonal
+    _require(plan, root.pivots > 0)
+    inverse = panels.invert(plan, root.entries)
+    variances = inverse[diagonal]
+    _require(plan, np.isfinite(variances))
+    if (alone * variances).max() > _CHECKED_INFLATION:
+        # A pivot that is mere rounding changes with the rounding.
+        for scale in (math.pi / 4, math.e / 2):
+            _require(plan, np.abs(rotated_root(plan, blocks, scale).pivots / root.pivots - 1) < 1e-5)
+    lost = np.flatnonzero(cancelled(plan.pattern, root.entries, variances))
+    if len(lost) * plan.entries > _MOST_MENDING:
+        raise Improper(plan.order[variances.argmax()])
+    step = 1 + 2**21 // len(variances)
+    for first in range(0, len(lost), step):
+        places = lost[first : first + step]
+        inverse[diagonal[places]] = np.square(root.spreads(places)).sum(axis=1)
+    return root, inverse
+
+
+def _require(plan: SparsePlan, is_sound: "np.ndarray") -> None:
+    if not is_sound.all():
+        raise Improper(plan.order[is_sound.argmin()])
+
+
+def _mode(
+    root: Root, blocks: Sequence[GaussianBlock], sites: Sequence[Site], point: Floats
+) -> tuple[Floats, float, float]:
+    """Newton's steps, of which the first is right but for rounding. Gives also the log there, and its error."""
+    order, mean, before = root.plan.order, point.copy(), math.inf
+    for _ in range(_REFINEMENTS):
+        gradient, squares, rounding = slope_at(blocks, mean)
+        log_value = -squares / 2
+        for scope, precision, shift in sites:
+            x = mean[scope]
+            pulled = np.einsum("...ij,...j->...i", precision, x)
+            gradient += np.bincount(scope.ravel(), (shift - pulled).ravel(), len(mean))
+            log_value += float((x * (shift - pulled / 2)).sum())
+        whitened = root.forward(gradient[order])
+        distance = float(np.square(whitened).sum())  # to the mode, squared, in standard deviations
+        if distance < 1e-20 * len(order) or not distance < before / 2:
+            break
+        mean[order] += root.backward(whitened)
+        before = distance
+    if not math.isfinite(log_value + distance):
+        raise ModelError("the model's numbers are too large for double precision", hint="rescale the data")
+    if not sites and distance > 1e-8 + 100 * rounding + 1e-20 * squares:
+        raise Improper(order[np.abs(whitened).argmax()])
+    return mean, log_value + distance / 2, rounding
