@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bpdsl import limits
-from bpdsl.arrays import Array, Ints
+from bpdsl.arrays import Array, Floats, Ints
 from bpdsl.compiler.frames import Frame
 from bpdsl.compiler.network import check_network
 from bpdsl.compiler.problems import MEMORY, Problem, reserve
@@ -23,11 +23,13 @@ from bpdsl.ir import (
     FactorGraph,
     JointQuery,
     Queries,
+    RealBlock,
     TableBlock,
     VariableGroup,
     Variables,
+    state_label,
 )
-from bpdsl.syntax import Span
+from bpdsl.syntax import Source, Span
 
 _HIDDEN = 2**30  # hidden variables come last, so they count from here until all others are declared
 _FEW_VARIABLES = 10**5  # within every limit but the caller's
@@ -44,6 +46,9 @@ class Builder:
         self.joints: list[JointQuery] = []
         self._observed: Ints = np.zeros(0, np.int32)
         self._blocks: list[tuple[int, Block, Span]] = []  # all but the singles, each with its place
+        self.has_reals = False
+        self._values: Floats = np.zeros(0)  # of the observed real variables
+        self._real_blocks: list[tuple[int, RealBlock, Span]] = []
         self._places = 0
         self._bytes = 0
 
@@ -57,6 +62,7 @@ class Builder:
             self._reserve(max((size, *variable.shape)))
         self.groups.append(VariableGroup(name, domain, self.count, axes))
         self.count += size
+        self.has_reals |= domain.is_real
         return variable
 
     def hide(self, name: str, domain: Domain, turns: int) -> Var:
@@ -85,6 +91,12 @@ class Builder:
             block.scope.nbytes + (block.values if isinstance(block, TableBlock) else block.symbols).nbytes
         )
 
+    def add_real(self, block: RealBlock, size: int, span: Span, frame: Frame) -> None:
+        """`size` is the bytes of the block's numbers."""
+        block.loop = frame.origin.indices if frame.origin.has_indices else None
+        self._real_blocks.append((self._places, block, span))
+        self._count(block.scope.nbytes + size)
+
     def add_unchecked(
         self,
         kind: Kind,
@@ -106,10 +118,23 @@ class Builder:
 
     def evidence(self, count: int) -> Ints:
         """The observed state of each of the first `count` variables."""
-        if len(self._observed) < count:
-            more = np.full(max(count - len(self._observed), len(self._observed)), MISSING, np.int32)
-            self._observed = np.concatenate([self._observed, more])
+        self._observed = _grown(self._observed, count, MISSING)
         return self._observed[:count]
+
+    def observe_reals(self, variable: Var, numbers: Array) -> None:
+        """`numbers` broadcast against the variable's ids, and are NaN where nothing is observed."""
+        ids, numbers = np.broadcast_arrays(variable.ids, numbers.astype(float, copy=False))
+        given = ~np.isnan(numbers)
+        ids, numbers = ids[given], numbers[given]
+        self._values = _grown(self._values, self.count, np.nan)
+        before = self._values[ids]
+        self._values[ids] = numbers
+        self.evidence(self.count)[ids] = 0
+        for other in (before, self._values[ids]):
+            if (clash := (other != numbers) & ~np.isnan(other)).any():
+                both = " and as ".join(state_label(each[clash][0]) for each in (other, numbers))
+                message = f"{self.label(int(ids[clash][0]))} is observed both as {both}"
+                raise Problem(message, error=ImpossibleEvidence)
 
     def observe(self, variable: Var, codes: Ints, frame: Frame) -> None:
         """`codes` broadcast against the variable's ids, and are MISSING where nothing is observed."""
@@ -130,20 +155,31 @@ class Builder:
         merged = list(single_blocks(self.singles))
         placed = self._blocks + [(some[0].place, block, some[0].span) for some, block in merged]
         placed.sort(key=lambda each: each[0])
-        for _, block, _ in placed if self.hidden else ():
-            block.scope[block.scope >= _HIDDEN] += self.count - _HIDDEN
+        for _, numbered, _ in [*placed, *self._real_blocks] if self.hidden else ():
+            numbered.scope[numbered.scope >= _HIDDEN] += self.count - _HIDDEN
+        of_reals = [
+            (place, each, span) for place, real, span in self._real_blocks for each in real.families()
+        ]
+        families = [(place, block.scope, span) for place, block, span in placed if block.conditional]
         try:
-            check_network(variables, [(block.scope, span) for _, block, span in placed if block.conditional])
+            check_network(variables, _in_order(families + of_reals))
         except Problem:  # once more by statement, to name the right one
             apart = [(place, block.scope, span) for place, block, span in self._blocks if block.conditional]
             for some, block in merged:
                 if block.conditional:
                     apart += [(each.place, block.scope[k : k + 1], each.span) for k, each in enumerate(some)]
-            check_network(variables, [each[1:] for each in sorted(apart, key=lambda each: each[0])])
+            check_network(variables, _in_order(apart + of_reals))
             raise
         return [block for _, block, _ in placed]
 
-    def finish(self, name: str) -> FactorGraph:
+    def _located_real_blocks(self, source: Source) -> list[RealBlock]:
+        after = 0, 1
+        for _, block, span in sorted(self._real_blocks, key=lambda each: each[2]):
+            block.location = source.locate(span, after)
+            after = span[0], block.location.line
+        return [block for _, block, _ in self._real_blocks]
+
+    def finish(self, name: str, source: Source) -> FactorGraph:
         groups = self.groups + self.hidden
         variables = Variables(
             [group.name for group in groups],
@@ -158,7 +194,19 @@ class Builder:
             if not (asked[1:] > asked[:-1]).all():
                 asked = asked[np.sort(np.unique(asked, return_index=True)[1])]
             queries = Queries(asked, tuple(dict.fromkeys(self.joints)))
-        return FactorGraph(variables, blocks, self.evidence(variables.count), queries, name)
+        observed, reals = self.evidence(variables.count), self._located_real_blocks(source)
+        values = _grown(self._values, variables.count, np.nan)[: variables.count] if self.has_reals else None
+        return FactorGraph(variables, blocks, observed, queries, name, reals, values)
+
+
+def _grown(array: Array, length: int, filler: float) -> Array:
+    if len(array) >= length:
+        return array
+    return np.concatenate([array, np.full(max(length - len(array), len(array)), filler, array.dtype)])
+
+
+def _in_order(families: list[tuple[int, Ints, Span]]) -> list[tuple[Ints, Span]]:
+    return [each[1:] for each in sorted(families, key=lambda each: each[0])]
 
 
 def record(observed: Ints, ids: Ints, codes: Ints) -> tuple[int, int, int] | None:

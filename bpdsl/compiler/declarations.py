@@ -8,21 +8,22 @@ import numpy as np
 
 from bpdsl import limits
 from bpdsl.compiler.builder import Builder
+from bpdsl.compiler.distributions import lowering_for
 from bpdsl.compiler.evaluator import Evaluator
 from bpdsl.compiler.frames import Frame, Origin, Scope
 from bpdsl.compiler.functions import integer, known
 from bpdsl.compiler.indexing import unpacked
 from bpdsl.compiler.loops import pattern_paths
-from bpdsl.compiler.lowering import Lowering
 from bpdsl.compiler.problems import Problem, refuse, reserve
 from bpdsl.compiler.rearrange import check_axes, settled
 from bpdsl.compiler.singles import check_singles
 from bpdsl.compiler.statements import Statements
 from bpdsl.compiler.values import Value, variables_in
 from bpdsl.errors import ModelError
-from bpdsl.ir import BOOL, Axis, Domain, FactorGraph
+from bpdsl.ir import BOOL, REAL, Axis, Domain, FactorGraph
 from bpdsl.syntax import Source, nodes
 
+_PREDECLARED = {"bool": BOOL, "real": REAL}
 _WITH_BLOCKS = nodes.For | nodes.If
 _WORDS = {nodes.Data: "data", nodes.NamedDomain: "domain", nodes.Var: "var", nodes.Derived: "var"}
 
@@ -45,8 +46,9 @@ class Compilation:
         except Problem:
             check_singles(self.builder.singles)  # a bad table further up is the first mistake
             raise
-        file = self.evaluator.source.file
-        return self.builder.finish("model" if file.startswith("<") else os.path.basename(file).split(".")[0])
+        source = self.evaluator.source
+        name = "model" if source.file.startswith("<") else os.path.basename(source.file).split(".")[0]
+        return self.builder.finish(name, source)
 
     def _statement(self, node: nodes.Statement, scope: Scope) -> None:
         self.evaluator.expanded = 0
@@ -92,7 +94,7 @@ class Compilation:
         if not isinstance(node, nodes.Name):
             return None
         found = self.evaluator.find(node.text, scope)
-        return found if isinstance(found, Domain) else BOOL if found is None and node.text == "bool" else None
+        return found if isinstance(found, Domain) else _PREDECLARED.get(node.text) if found is None else None
 
     def _domain(self, node: nodes.Expr, scope: Scope, name: str | None = None) -> Domain:
         if name is None and (named := self._named(node, scope)):
@@ -131,7 +133,7 @@ class Compilation:
         self._define(node.name, self._domain(node.states, scope, node.name.text), scope)
 
     def _axis(self, node: nodes.Expr, scope: Scope) -> Axis:
-        if named := self._named(node, scope):
+        if (named := self._named(node, scope)) and not named.is_real:
             return named
         try:
             length = integer(self.evaluator.value(node, scope), "the length of an axis")
@@ -153,7 +155,7 @@ class Compilation:
     def _derived(self, node: nodes.Derived, scope: Scope) -> None:
         value, name = self.evaluator.array(node.value, scope), node.name.text
         like = (each.axes for each in variables_in(value) if each.shape == value.shape and each.axes)
-        lowering = Lowering(self.builder, name, f"the variable {name}", node.span)
+        lowering = lowering_for(self.builder, name, f"the variable {name}", node.span)
         self._define(node.name, lowering.derive(value, scope.frame, next(like, value.shape)), scope)
 
 

@@ -26,7 +26,7 @@ def normalised(rows: Array, live: Live, owner: str) -> Array:
     return np.asarray(rows / total)
 
 
-def _parameter(numbers: Numbers, live: Live, what: str) -> Array:
+def parameter(numbers: Numbers, live: Live, what: str) -> Array:
     array = numeric(numbers, live)
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         refuse(np.isinf(present(array, live, f"as {what}")), live, f"{what} is infinite")
@@ -34,17 +34,17 @@ def _parameter(numbers: Numbers, live: Live, what: str) -> Array:
 
 
 def _probability(numbers: Numbers, live: Live, what: str) -> Array:
-    p = _parameter(numbers, live, what)
+    p = parameter(numbers, live, what)
     refuse((p < -_ROUNDING) | (p > 1 + _ROUNDING), live, f"{what} must be between 0 and 1, not {{}}", p)
     return np.asarray(np.clip(p, 0.0, 1.0))
 
 
-def _is_count(x: Array) -> Array:
+def is_count(x: Array) -> Array:
     return np.asarray((x >= 0) & (x == np.floor(x)) & (x < 1e300))
 
 
-def _log_factorial(x: Array) -> Array:
-    distinct, inverse = np.unique(np.where(_is_count(x), x, 0), return_inverse=True)
+def log_factorial(x: Array) -> Array:
+    distinct, inverse = np.unique(np.where(is_count(x), x, 0), return_inverse=True)
     return np.array([math.lgamma(k + 1) for k in distinct.tolist()])[inverse].reshape(x.shape)
 
 
@@ -70,26 +70,36 @@ def _misfires(live: Live, cause: Numbers, strength: Numbers) -> Array:
     return np.where(truth(cause, live), 1 - _probability(strength, live, "a strength of noisy_or"), 1.0)
 
 
+def checked_trials(trials: Numbers, live: Live) -> Array:
+    n = parameter(trials, live, "the number of trials")
+    refuse(~is_count(n), live, "the number of trials must be a whole number from 0, not {}", n)
+    return n
+
+
 def _binomial(live: Live, value: Numbers, trials: Numbers, p: Numbers) -> Scaled:
-    k, n = numeric(value, live), _parameter(trials, live, "the number of trials")
-    refuse(~_is_count(n), live, "the number of trials must be a whole number from 0, not {}", n)
+    k, n = numeric(value, live), checked_trials(trials, live)
     chance = _probability(p, live, "the probability of binomial")
-    ways = _log_factorial(n) - _log_factorial(k) - _log_factorial(n - k)
+    ways = log_factorial(n) - log_factorial(k) - log_factorial(n - k)
     log = ways + _times_log(k, np.log(chance)) + _times_log(n - k, np.log1p(-chance))
-    return Scaled(ONE, np.where(_is_count(k) & (k <= n), log, -np.inf))
+    return Scaled(ONE, np.where(is_count(k) & (k <= n), log, -np.inf))
 
 
 def _poisson(live: Live, value: Numbers, rate: Numbers) -> Scaled:
-    k, mean = numeric(value, live), _parameter(rate, live, "the rate of poisson")
+    k, mean = numeric(value, live), parameter(rate, live, "the rate of poisson")
     refuse(mean < 0, live, "the rate of poisson must not be negative, but is {}", mean)
-    log = _times_log(k, np.log(mean)) - mean - _log_factorial(k)
-    return Scaled(ONE, np.where(_is_count(k), log, -np.inf))
+    log = _times_log(k, np.log(mean)) - mean - log_factorial(k)
+    return Scaled(ONE, np.where(is_count(k), log, -np.inf))
+
+
+def checked_sd(sd: Numbers, live: Live) -> Array:
+    spread = parameter(sd, live, "the sd of normal")
+    refuse(spread <= 0, live, "the sd of normal must be positive, not {}", spread)
+    return spread
 
 
 def _normal(live: Live, value: Numbers, mean: Numbers, sd: Numbers) -> Scaled:
-    x, centre = numeric(value, live), _parameter(mean, live, "the mean of normal")
-    spread = _parameter(sd, live, "the sd of normal")
-    refuse(spread <= 0, live, "the sd of normal must be positive, not {}", spread)
+    x, centre = numeric(value, live), parameter(mean, live, "the mean of normal")
+    spread = checked_sd(sd, live)
     # One buffer serves every step: for a long series this is the largest array of the compilation.
     log = np.empty(np.broadcast_shapes(x.shape, centre.shape, spread.shape))
     np.subtract(x, centre, out=log, dtype=float)
@@ -100,7 +110,7 @@ def _normal(live: Live, value: Numbers, mean: Numbers, sd: Numbers) -> Scaled:
 
 def categorical(live: Live, rows: Numbers, position: Array) -> Array:
     """`rows` has the states as its first axis."""
-    chances = _parameter(rows, live, "a probability of categorical")
+    chances = parameter(rows, live, "a probability of categorical")
     refuse(chances < 0, live, "the probability {} of categorical is negative", chances)
     chances = normalised(chances, live, "categorical")
     chances = chances.reshape(len(chances), *[1] * (position.ndim + 1 - chances.ndim), *chances.shape[1:])

@@ -27,7 +27,18 @@ ARGUMENTS = {
     "noisy_or": 3,
     "poisson": 1,
     "normal": 2,
+    "mvnormal": 2,
 }
+_CONTINUOUS = ("normal", "mvnormal")
+
+
+def lowering_for(builder: Builder, name: str, what: str, span: Span) -> Lowering:
+    """One that knows real variables, if the model has any."""
+    if not builder.has_reals:
+        return Lowering(builder, name, what, span)
+    from bpdsl.compiler.reals.lowering import RealLowering
+
+    return RealLowering(builder, name, what, span)
 
 
 def draw(evaluator: Evaluator, builder: Builder, node: nodes.Draw, scope: Scope) -> None:
@@ -38,18 +49,26 @@ def draw(evaluator: Evaluator, builder: Builder, node: nodes.Draw, scope: Scope)
         raise Problem(f"there is no distribution {kind}", hint, call.function.span)
     check_arguments(kind, len(call.arguments), ARGUMENTS[kind], ARGUMENTS[kind])
     target = evaluator.array(node.target, scope)
-    if isinstance(target, Term):
-        raise Problem(
-            f"{text} is an expression, but the left of ~ must be a variable or data", span=node.target.span
-        )
+    if kind not in _CONTINUOUS:
+        if isinstance(target, Term):
+            message = f"{text} is an expression, but the left of ~ {kind} must be a variable or data"
+            raise Problem(message, "only normal and mvnormal take an expression", node.target.span)
+        if isinstance(target, Var) and target.domain.is_real:
+            hint = "a real variable takes normal or mvnormal; write any other density as a factor"
+            raise Problem(f"{text} is real, but {kind} is a distribution over states", hint, call.span)
+    name, what = declared_name(node.target) or kind, f"the distribution of {text}"
     expected = Expected(text, target.domain) if kind == "exactly" and isinstance(target, Var) else None
     arguments = [evaluator.array(argument, scope, expected) for argument in call.arguments]
+    if kind == "mvnormal":
+        from bpdsl.compiler.reals.mvnormal import draw_vector
+
+        return draw_vector(builder, name, node.span, text, target, arguments, scope.frame)
     if kind == "noisy_or":
         arguments = _noisy_or(call.span, *arguments)
     _check_shapes(kind, target, arguments, text)
     # One term holds them all while an array is taken apart, so that their elements stay together.
     bundle = Term(kind, [*arguments, target], target.shape)
-    lowering = Lowering(builder, declared_name(node.target), f"the distribution of {text}", node.span)
+    lowering = lowering_for(builder, name, what, node.span)
     for _, piece, frame in element_frames(bundle, scope.frame):
         assert isinstance(piece, Term)
         try:
@@ -57,13 +76,14 @@ def draw(evaluator: Evaluator, builder: Builder, node: nodes.Draw, scope: Scope)
         except Problem as problem:
             frame.explain(problem)
             raise
+    return None
 
 
 def declared_name(node: nodes.Expr) -> str:
+    """The name of a variable or of its array; empty for any other expression."""
     while isinstance(node, nodes.Index):
         node = node.array
-    assert isinstance(node, nodes.Name)
-    return node.text
+    return node.text if isinstance(node, nodes.Name) else ""
 
 
 def _noisy_or(span: Span, causes: Dense, strengths: Dense, leak: Dense) -> list[Dense]:
@@ -74,6 +94,10 @@ def _noisy_or(span: Span, causes: Dense, strengths: Dense, leak: Dense) -> list[
     if leak.has_variables and len(misfires.shape) == 1 and not leak.shape:
         misfires, leak = join_last(misfires, terms.operate("misfires", [scalar(True), leak], span)), scalar(0)
     return [terms.reduction("none_fires", misfires, span, last_axis=True), leak]
+
+
+def _has_labels(variable: Var) -> bool:
+    return not (variable.domain.is_numeric or variable.domain.is_real)
 
 
 def _check_shapes(kind: str, target: Dense, arguments: list[Dense], text: str) -> None:
@@ -87,7 +111,7 @@ def _check_shapes(kind: str, target: Dense, arguments: list[Dense], text: str) -
             )
             raise Problem(message, terms.states_hint(text, target.domain))
         shapes[0] = shapes[0][:-1]
-    elif isinstance(target, Var) and kind not in ("uniform", "exactly") and not target.domain.is_numeric:
+    elif isinstance(target, Var) and kind not in ("uniform", "exactly") and _has_labels(target):
         hint = "use categorical or P, which go by position"
         raise Problem(f"{kind} goes by value, but the states of {text} are labels", hint)
     if kind == "uniform" and isinstance(target, Const):
@@ -107,7 +131,9 @@ def _draw_each(lowering: Lowering, bundle: Term, text: str, frame: Frame, span: 
                 )
         lowering.conditional(_density(bundle, text, span), target, Rule(kind, text), frame)
         return
-    assert isinstance(target, Const)
+    if isinstance(target, Term):
+        lowering.factor(_density(bundle, text, span), frame)
+        return
     given = frame.where(~is_missing(target.numbers))
     if given is not None:
         if given is not frame:

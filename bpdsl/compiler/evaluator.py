@@ -133,9 +133,7 @@ class Evaluator:
         if name in ("pi", "bool"):
             return scalar(math.pi) if name == "pi" else Const(np.array([[False], [True]]))
         if name == "real":
-            raise Problem(
-                "real variables are not supported", "use a grid of states, such as linspace(0, 1, 101)"
-            )
+            raise Problem("real is not a list of values", "it stands only in a declaration: var x : real")
         if expected and expected.domain and not expected.domain.is_numeric:
             hint = terms.states_hint(expected.name, expected.domain)
             raise Problem(f"{name} is not a state of {expected.name}, nor a declared name", hint)
@@ -200,6 +198,10 @@ class Evaluator:
             operands = [self.array(node.operands[0], scope), dense(self._nested(node.operands[1], scope))]
         else:
             operands = [self.array(operand, scope) for operand in node.operands]
+        if "@" in node.operators:
+            from bpdsl.compiler.matrices import chain_with_products
+
+            return chain_with_products(node.operators, operands, node.span)
         return terms.chain(node.operators, operands, node.span)
 
     def _interval(self, node: nodes.Interval, scope: Scope, expected: Expected | None) -> Value:
@@ -296,6 +298,7 @@ class Evaluator:
                 isinstance(other, Var)
                 and isinstance(leading, nodes.Name)
                 and leading.text in other.domain.position
+                and not other.domain.is_real
             ):
                 raise ambiguous(leading, names[1 - lead])
             left, right = (other, known) if lead else (known, other)
@@ -314,7 +317,7 @@ class Evaluator:
         while isinstance(value, Term) and value.op == "choice":
             value = value.operands[-1]
         if isinstance(value, Var):
-            return Expected(name, value.domain)
+            return None if value.domain.is_real else Expected(name, value.domain)
         if isinstance(other, nodes.Name) and other.text in self.labels and self._has_label(other, scope):
             return Expected(name, None)
         return None

@@ -22,7 +22,18 @@ from bpdsl.compiler.rearrange import (
 )
 from bpdsl.compiler.scaled import rearranged
 from bpdsl.compiler.terms import operate
-from bpdsl.compiler.values import CONSUME_AXIS, Const, Dense, Lists, Term, Value, Var, broadcast, scalar
+from bpdsl.compiler.values import (
+    CONSUME_AXIS,
+    Const,
+    Dense,
+    Lists,
+    Term,
+    Value,
+    Var,
+    broadcast,
+    has_reals,
+    scalar,
+)
 from bpdsl.errors import listing
 from bpdsl.ir import Axis, Domain
 from bpdsl.syntax import Span, nodes
@@ -134,6 +145,8 @@ def _positions(item: Dense | Range, axis: Axis, name: str) -> Dense:
         reserve_list("this slice, over all turns,", length * len(start))
         return Const(np.arange(length)[:, None] + start)
     if not isinstance(item, Const):
+        if has_reals(item):
+            raise Problem(f"an index of {name} cannot depend on a real variable", "choose with if ... else")
         return _by_position(item)
     if isinstance(axis, Domain):
         codes = axis.codes(item.array)

@@ -11,7 +11,7 @@ from bpdsl.arrays import Array, Bools, Ints
 from bpdsl.compiler.builder import Builder
 from bpdsl.compiler.fold_blocks import InputPart, Inputs, fold_block, gather_inputs
 from bpdsl.compiler.frames import Frame
-from bpdsl.compiler.grid import Grid, Slot, slots_of
+from bpdsl.compiler.grid import Grid, slots_of
 from bpdsl.compiler.operators import present
 from bpdsl.compiler.problems import Problem, refuse, reserve, reserve_table
 from bpdsl.compiler.rearrange import elements
@@ -32,7 +32,7 @@ from bpdsl.ir import BOOL, Axis, Domain, FoldBlock, TableBlock
 from bpdsl.syntax import Span
 
 SMALL_TABLE = 64  # entries up to which a table beats a fold
-_MODEST_TABLE = 2**12  # ... and up to which it beats hidden variables or several factors
+MODEST_TABLE = 2**12  # ... and up to which it beats hidden variables or several factors
 _TANGLED_TABLE = 2**16  # ... and up to which it beats a fold that reads some variable twice
 
 
@@ -58,14 +58,18 @@ def _plan_over(
     return Plan(value, grid, inputs, reductions)
 
 
-def element_frames(value: Dense, frame: Frame) -> Iterator[tuple[Ints, Dense, Frame]]:
-    """Each set of like elements of an array: their positions, and their value in a frame of their own."""
-    if not value.shape:
+def element_frames(value: Dense, frame: Frame, kept: int = 0) -> Iterator[tuple[Ints, Dense, Frame]]:
+    """Each set of like elements of an array: their positions, and their value in a frame of their own.
+
+    An element keeps the last `kept` axes.
+    """
+    shape = value.shape[: len(value.shape) - kept]
+    if not shape:
         yield np.zeros(1, np.int64), value, frame
         return
-    for positions, piece in elements(value, frame.count):
-        is_whole = len(value.shape) == 1 and len(positions) == value.shape[0]
-        indices = [range(len(positions))] if is_whole else np.unravel_index(positions, value.shape)
+    for positions, piece in elements(value, frame.count, shape):
+        is_whole = len(shape) == 1 and len(positions) == shape[0]
+        indices = [range(len(positions))] if is_whole else np.unravel_index(positions, shape)
         yield positions, piece, frame.repeat(len(positions), tuple(("the element", each) for each in indices))
 
 
@@ -81,7 +85,7 @@ class Lowering:
     def factor(self, value: Dense, frame: Frame) -> None:
         """A factor over the variables that `value` mentions, or one for each element of an array."""
         for _, piece, own in element_frames(value, frame):
-            is_large = isinstance(piece, Term) and census(variables_in(piece)).entries > _MODEST_TABLE
+            is_large = isinstance(piece, Term) and census(variables_in(piece)).entries > MODEST_TABLE
             parts = multiplicands(piece) if is_large else [piece]
             if parts == [piece]:
                 self._emit(self._plan(piece, own), own)
@@ -196,7 +200,7 @@ class Lowering:
                 if len(wide) == 1 and outer + room <= 1 and len(Grid(others, (), child).slots) + room <= 1:
                     if inputs := self._fold_inputs(wide[0][0], frame, count.entries):
                         return _plan_over(value, child, inputs, wide[0])
-                elif count.entries > _MODEST_TABLE and wide[0][0].op != "none_fires":
+                elif count.entries > MODEST_TABLE and wide[0][0].op != "none_fires":
                     return self._plan(self._over_hidden(value, wide, frame), frame, child, room)
         reserve_table(f"the table of {self.what}", count.entries)
         return _plan_over(value, child)
@@ -216,7 +220,7 @@ class Lowering:
         """A variable for each element of a reduction, and their fold; None where a table is better."""
         pieces = list(element_frames(reduction.operands[0], frame))
         grids = [_over_one_variable(piece) for _, piece, _ in pieces]
-        if table_size <= _MODEST_TABLE and None in grids:
+        if table_size <= MODEST_TABLE and None in grids:
             return None
         parts = []
         for (positions, piece, own), grid in zip(pieces, grids, strict=True):
@@ -259,7 +263,7 @@ class Lowering:
             weights = checked_weights(numbers, grid.sizes, live, self.what)
             if rule:
                 weights = distribution(weights, rule, live)
-        scope = _scope(inputs, grid.slots, frame.count)
+        scope = scope_of(inputs, [slot.ids for slot in grid.slots], frame.count)
         block: TableBlock | FoldBlock
         if inputs:
             block = fold_block(self.name, scope, inputs, weights, bool(grid.slots))
@@ -283,11 +287,11 @@ def _over_one_variable(value: Dense) -> Grid | None:
     return grid if grid and len(grid.slots) == 1 else None
 
 
-def _scope(inputs: Inputs | None, slots: Sequence[Slot], turns: int) -> Ints:
+def scope_of(inputs: Inputs | None, columns: Sequence[Ints], turns: int) -> Ints:
     first = len(inputs.ids) if inputs else 0
-    scope = np.empty((turns, first + len(slots)), np.int32)
+    scope = np.empty((turns, first + len(columns)), np.int32)
     if inputs:
         scope[:, :first] = inputs.ids.T
-    for column, slot in enumerate(slots, first):
-        scope[:, column] = slot.ids
+    for column, ids in enumerate(columns, first):
+        scope[:, column] = ids
     return scope

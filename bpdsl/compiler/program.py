@@ -83,6 +83,8 @@ class Program:
         None where the rows need a graph each, or where some row is bad: `with_data` then tells which.
         """
         self._require_declared(rows)
+        if self.graph.variables.has_reals:
+            return None
         with suppress(NotByRows, BpdslError):
             return self._guarded(lambda: self._lower_rows(rows))
         return None

@@ -9,13 +9,13 @@ import numpy as np
 from bpdsl import limits
 from bpdsl.compiler import loops, terms
 from bpdsl.compiler.builder import Builder
-from bpdsl.compiler.distributions import declared_name, draw
+from bpdsl.compiler.distributions import declared_name, draw, lowering_for
 from bpdsl.compiler.evaluator import Evaluator, Expected
 from bpdsl.compiler.frames import Binding, Scope
 from bpdsl.compiler.keyed import keyed_table
 from bpdsl.compiler.lowering import Lowering
-from bpdsl.compiler.operators import MISSING_HINT, is_missing
-from bpdsl.compiler.problems import Problem, reserve, reserve_table
+from bpdsl.compiler.operators import MISSING_HINT, is_missing, numeric
+from bpdsl.compiler.problems import Problem, refuse, reserve, reserve_table
 from bpdsl.compiler.structure import census
 from bpdsl.compiler.values import Const, Dense, Term, Var, describe_shape
 from bpdsl.compiler.weights import Rule, require_shape
@@ -142,12 +142,14 @@ class Statements:
 
     def _lowering(self, node: Tabular) -> tuple[Lowering, Rule | None]:
         if isinstance(node, nodes.Factor):
-            return Lowering(self.builder, node.name.text, f"the factor {node.name.text}", node.span), None
+            return lowering_for(self.builder, node.name.text, f"the factor {node.name.text}", node.span), None
         text = self.quote(node.child.span)
-        return Lowering(self.builder, declared_name(node.child), f"P({text})", node.span), Rule("P", text)
+        return lowering_for(self.builder, declared_name(node.child), f"P({text})", node.span), Rule("P", text)
 
     def _table(self, node: Tabular, variables: list[Var], scope: Scope) -> None:
         value: Dense
+        if self.builder.has_reals and any(variable.domain.is_real for variable in variables):
+            return self._listed_reals(node, variables, scope)
         if isinstance(node.body, nodes.Keyed):
             reserve_table(f"the table of {self._lowering(node)[0].what}", census(variables).entries)
             axes = [
@@ -158,6 +160,16 @@ class Statements:
             value = self.evaluator.array(node.body, scope)
         if not self._defer(node, variables, value, scope):
             self._lower_table(node, variables, value, scope)
+        return None
+
+    def _listed_reals(self, node: Tabular, variables: list[Var], scope: Scope) -> None:
+        if isinstance(node, nodes.Conditional):
+            raise Problem("P is a table, so it cannot have a real variable", "write ~, or a factor")
+        value = None if isinstance(node.body, nodes.Keyed) else self.evaluator.array(node.body, scope)
+        if value is None or value.shape:
+            message = "a factor over a real variable is an expression with one value, not a table"
+            raise Problem(message, span=node.body.span)
+        self._lowering(node)[0].listed(value, variables, None, scope.frame)
 
     def _defer(self, node: Tabular, variables: list[Var], value: Dense, scope: Scope) -> bool:
         """Leave a constant table of the right shape, outside any loop, to be checked with its like."""
@@ -209,7 +221,8 @@ class Statements:
         if node.value is None:
             return self._observe_condition(node, scope)
         variable, text = self._variables(node.subject, scope), self.quote(node.subject.span)
-        value = self.evaluator.array(node.value, scope, Expected(text, variable.domain))
+        is_real = variable.domain.is_real
+        value = self.evaluator.array(node.value, scope, None if is_real else Expected(text, variable.domain))
         try:
             if not isinstance(value, Const):
                 raise Problem("an observed value cannot depend on a variable", "for a condition, write ==")
@@ -218,6 +231,10 @@ class Statements:
                     f"has the shape {describe_shape(variable.shape)}" if variable.shape else "is one variable"
                 )
                 raise Problem(f"{text} {own}, but its value has the shape {describe_shape(value.shape)}")
+            if is_real:
+                numbers = numeric(value.numbers, None)
+                refuse(np.isinf(numbers), None, f"{text} cannot be observed as {{}}", numbers)
+                return self.builder.observe_reals(variable, numbers)
             codes = terms.state_codes(variable, value, text, allow_missing=True)
         except Problem as problem:
             problem.span = node.value.span
@@ -230,7 +247,7 @@ class Statements:
         if isinstance(subject, Var) and subject.domain.is_bool:
             self.builder.observe(subject, np.array([subject.domain.code(subject is value)]), scope.frame)
         else:
-            lowering = Lowering(self.builder, "observe", "this observation", node.span)
+            lowering = lowering_for(self.builder, "observe", "this observation", node.span)
             lowering.factor(terms.operate("condition", [value], node.subject.span), scope.frame)
 
     def _query(self, node: nodes.Query, scope: Scope) -> None:
@@ -252,7 +269,14 @@ class Statements:
         for item in node.items:
             if isinstance(item, nodes.Joint):
                 listed = [self._variables(each, scope) for each in item.variables + item.given]
-                reserve_table("the table of this query", census(listed).entries)
+                reals = [each.domain.is_real for each in listed]
+                if not any(reals):
+                    reserve_table("the table of this query", census(listed).entries)
+                elif item.given or not all(reals):
+                    message = "a joint with a real variable has only real variables, and no |"
+                    raise Problem(message, "to condition on a variable, observe it", item.span)
+                else:
+                    reserve_table("the covariance of this query", census(listed).distinct ** 2)
                 asked = ids(item.variables).shape[1]
                 for row in ids(item.variables + item.given).tolist():
                     if len(set(row)) < len(row) or not asked:

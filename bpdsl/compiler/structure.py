@@ -67,7 +67,7 @@ def _is_wide(term: Term) -> bool:
     return census(variables_in(term)).distinct > 2
 
 
-def _alike(a: Dense, b: Dense) -> bool:
+def alike(a: Dense, b: Dense) -> bool:
     if a is b or type(a) is not type(b) or a.shape != b.shape:
         return a is b
     if isinstance(a, Var) and isinstance(b, Var):
@@ -76,7 +76,7 @@ def _alike(a: Dense, b: Dense) -> bool:
         return all(map(np.array_equal, as_scaled(a.numbers), as_scaled(b.numbers)))
     assert isinstance(a, Term) and isinstance(b, Term)
     same = a.op == b.op and a.detail is b.detail and len(a.operands) == len(b.operands)
-    return same and all(map(_alike, a.operands, b.operands))
+    return same and all(map(alike, a.operands, b.operands))
 
 
 def inputs_of(term: Term) -> list[Var]:
@@ -104,7 +104,7 @@ def wide_reductions(value: Dense) -> list[list[Term]]:
             pending += term.operands
             continue
         similar = found.setdefault((term.op, int(variables_in(term)[0].ids.flat[0])), [])
-        if twins := next((group for group in similar if _alike(group[0], term)), None):
+        if twins := next((group for group in similar if alike(group[0], term)), None):
             twins.append(term)
         else:
             similar.append([term])

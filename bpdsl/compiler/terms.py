@@ -110,7 +110,7 @@ def states_hint(name: str, domain: Domain) -> str:
 def compare(op: str, left: Dense, right: Dense, names: tuple[str, str], span: Span) -> Dense:
     """A comparison. `names` are what the operands are called in the source."""
     for variable, other, name in ((left, right, names[0]), (right, left, names[1])):
-        if not isinstance(variable, Var):
+        if not isinstance(variable, Var) or variable.domain.is_real:
             continue
         if isinstance(other, Const) and op in ("==", "!=") and _by_label(variable.domain, other):
             codes = Const(state_codes(variable, other, name).astype(np.int64))

@@ -213,6 +213,10 @@ def variables_in(value: Dense, skip: Any = ()) -> list[Var]:
     return [leaf for leaf in leaves(value, skip) if isinstance(leaf, Var)]
 
 
+def has_reals(value: Dense) -> bool:
+    return any(variable.domain.is_real for variable in variables_in(value))
+
+
 def substituted(value: Dense, replacements: dict[int, Dense]) -> Dense:
     """The term with some nodes, given by id, replaced."""
     if id(value) in replacements or not isinstance(value, Term):

@@ -43,13 +43,14 @@ class BaseBlock:
     def title(self) -> str:
         return self.name if isinstance(self.name, str) else ", ".join(self.name[:2])
 
-    def labels(self) -> list[str]:
-        """The name of each factor."""
+    def labels(self, which: "Ints | slice" = slice(None)) -> list[str]:
+        """The name of each factor, or of some."""
+        chosen = np.arange(len(self))[which]
         if not isinstance(self.name, str):
-            return list(self.name)
+            return [self.name[k] for k in chosen.tolist()]
         if self.loop is None and len(self) == 1:
-            return [self.name]
-        indices = np.arange(len(self))[:, None] if self.loop is None else self.loop()
+            return [self.name] * len(chosen)
+        indices = chosen[:, None] if self.loop is None else self.loop()[which]
         return [f"{self.name}[{','.join(map(str, index))}]" for index in indices.tolist()]
 
 

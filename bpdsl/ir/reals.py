@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bpdsl.arrays import Floats
+from bpdsl.arrays import Floats, Ints
 from bpdsl.errors import Location
 from bpdsl.ir.blocks import BaseBlock, LoopIndices
 from bpdsl.ir.expressions import Node
@@ -32,6 +32,13 @@ class BaseRealBlock(BaseBlock):
         super().__init__(name, scope, children > 0, loop)
         self.children = children
         self.location = location
+
+    def families(self) -> list[Ints]:
+        """For each child, the scopes of the parents and that child."""
+        if self.children <= 1:
+            return [self.scope] * self.children
+        parents = self.arity - self.children
+        return [self.scope[:, [*range(parents), child]] for child in range(parents, self.arity)]
 
 
 class GaussianBlock(BaseRealBlock):

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, product
@@ -184,13 +185,17 @@ class Variables:
         if not query.variables:
             raise EvidenceError("a joint needs at least one variable")
         self.check_joint(axes)
-        for variable in axes:
-            if axes.count(variable) > 1:
+        for variable, mentions in Counter(axes).items():
+            if mentions > 1:
                 raise EvidenceError(f"{self.label(variable)} stands twice in one joint")
         return query
 
     def check_joint(self, axes: Sequence[int]) -> None:
-        if len(axes) > 32 or math.prod(self.sizes[list(axes)].tolist()) > limits.TABLE_ENTRIES:
+        if self.has_reals and self.is_real[list(axes)].all():
+            is_too_large = len(axes) ** 2 > limits.TABLE_ENTRIES  # a covariance
+        else:
+            is_too_large = len(axes) > 32 or math.prod(self.sizes[list(axes)].tolist()) > limits.TABLE_ENTRIES
+        if is_too_large:
             raise LimitError(f"a joint of these {len(axes)} variables is over the limit of 2^28 entries")
 
 

@@ -13,7 +13,6 @@ _CHARACTER_HINTS = {
     "^": "a power is written **",
     "&": "write and",
     "!": "write not, or != for unequal",
-    "@": "there is no matrix product; write sum(a * b)",
     **dict.fromkeys("'\u2018\u2019\u201c\u201d", _QUOTES),
 }
 

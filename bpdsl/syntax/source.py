@@ -13,12 +13,14 @@ class Source(NamedTuple):
     text: str
     file: str = "<string>"
 
-    def locate(self, span: Span) -> Location:
+    def locate(self, span: Span, after: tuple[int, int] = (0, 1)) -> Location:
+        """`after` is an earlier offset and its line, from which lines are counted."""
         start, end = span
         first = self.text.rfind("\n", 0, start) + 1
         last = self.text.find("\n", start)
         line = self.text[first : last if last >= 0 else None].rstrip("\r")
-        return Location(self.file, self.text.count("\n", 0, start) + 1, start - first + 1, line, end - start)
+        number = after[1] + self.text.count("\n", after[0], start)
+        return Location(self.file, number, start - first + 1, line, end - start)
 
     def quote(self, span: Span) -> str:
         """The text of a span on one short line, for a message."""

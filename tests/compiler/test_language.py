@@ -155,7 +155,7 @@ def test_networks_need_not_be_declared_in_order(order):
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("var x : real", "real variables"),
+        ("let x = real", "only in a declaration"),
         (
             "var x[4] : bool\nfor i in range(4) { x[i] ~ bernoulli(x[(i + 1) % 4] / 2) }",
             "cycle x[3], x[2], x[1]",

@@ -1,0 +1,95 @@
+"""Rows and tapes to the blocks of one statement."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from bpdsl.arrays import Array, Floats, Ints
+from bpdsl.compiler.frames import Frame
+from bpdsl.compiler.grid import Grid, slots_of
+from bpdsl.compiler.lowering import Lowering, scope_of
+from bpdsl.compiler.problems import reserve_table
+from bpdsl.compiler.reals.affine import Rows, require_finite, stacked
+from bpdsl.compiler.reals.densities import Density, whole_log
+from bpdsl.compiler.reals.translation import Translator
+from bpdsl.compiler.structure import census
+from bpdsl.compiler.values import Dense, Var, variables_in
+from bpdsl.compiler.weights import turn_first
+from bpdsl.ir import ExpressionBlock, GaussianBlock, IntervalBlock, TableBlock
+
+
+def with_children(mean: Rows, children: Var) -> Rows:
+    """The rows of children - mean."""
+    count, _, turns = mean.matrix.shape
+    own = np.broadcast_to(np.eye(count)[..., None], (count, count, turns))
+    ids = stacked([mean.ids, children.ids.reshape(count, -1)])
+    return Rows(ids, np.concatenate([-mean.matrix, own], 1), -mean.offset)
+
+
+class RealBlocks(Lowering):
+    def _scope(self, ids: "Sequence[Ints] | Ints", frame: Frame) -> Ints:
+        reserve_table(f"the scopes of {self.what}", len(ids) * frame.count)
+        if isinstance(ids, np.ndarray):
+            return turn_first(np.broadcast_to(ids, (len(ids), frame.count)), np.int32)
+        return scope_of(None, ids, frame.count)
+
+    def gaussian(self, rows: Rows, log_scale: Floats, frame: Frame, children: int = 0) -> None:
+        """exp(log_scale - |rows|^2 / 2)."""
+        require_finite(rows.matrix, self.what)
+        require_finite(rows.offset, self.what)
+        arrays = turn_first(rows.matrix), turn_first(0.0 - rows.offset), log_scale
+        block = GaussianBlock(self.name, self._scope(rows.ids, frame), *arrays, children=children)
+        self.builder.add_real(block, sum(array.nbytes for array in arrays), self.span, frame)
+
+    def interval(self, ids: Ints, weights: Floats, lower: Floats, upper: Floats, frame: Frame) -> None:
+        block = IntervalBlock(self.name, self._scope(ids, frame), turn_first(weights), lower, upper)
+        self.builder.add_real(block, weights.nbytes + lower.nbytes + upper.nbytes, self.span, frame)
+
+    def expression(
+        self,
+        values: Sequence[Dense],
+        write: Callable[[Translator], Density],
+        frame: Frame,
+        child: Var | None = None,
+    ) -> None:
+        """The density that `write` gives, over the variables of `values`."""
+        discrete = [each for value in values for each in variables_in(value) if not each.domain.is_real]
+        reserve_table(f"the table of {self.what}", census(discrete).entries)
+        has_real_child = child is not None and child.domain.is_real
+        grid = Grid(discrete, (), None if has_real_child else child)
+        translator = Translator(grid, self.what)
+        tape = translator.tape
+        with self._explained(grid, frame):
+            density = write(translator)
+        children = slots_of(child) if child else []
+        states = [slot.ids for slot in grid.slots]
+        if not tape.variables:
+            logs = _on_grid(tape.known[whole_log(tape, density)], grid)
+            table = TableBlock(self.name, self._scope(states, frame), turn_first(logs), is_log=True)
+            return self.builder.add(table, self.span, frame)
+        last = [tape.variable(slot.ids) for slot in children] if has_real_child else []
+        nodes, reals, constants, results = tape.program([density.log_weight, *density.residuals], last)
+        first = len(states) if has_real_child else 0
+        block = ExpressionBlock(
+            self.name,
+            self._scope(states + reals if has_real_child else reals + states, frame),
+            range(first, first + len(reals)),
+            nodes,
+            [_by_factor(constant, grid) for constant in constants],
+            results[0],
+            results[1:],
+            children=len(children),
+        )
+        return self.builder.add_real(block, sum(each.nbytes for each in block.constants), self.span, frame)
+
+
+def _on_grid(constant: Array, grid: Grid) -> Array:
+    reserve_table("the table of this expression", math.prod(grid.sizes) * constant.shape[-1])
+    return np.broadcast_to(constant, (*grid.sizes, constant.shape[-1]))
+
+
+def _by_factor(constant: Array, grid: Grid) -> Array:
+    """(factors, assignments)."""
+    turns = constant.shape[-1]
+    return turn_first((constant if constant.size == turns else _on_grid(constant, grid)).reshape(-1, turns))

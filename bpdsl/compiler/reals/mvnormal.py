@@ -1,0 +1,153 @@
+"""`vector ~ mvnormal(mean, covariance)`.
+
+With covariance = L L', log density = -|L^-1 (vector - mean)|^2 / 2 - log det L - n log(2 pi) / 2.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from bpdsl.arrays import Array, Floats, Ints
+from bpdsl.compiler.builder import Builder
+from bpdsl.compiler.densities import parameter
+from bpdsl.compiler.frames import Frame
+from bpdsl.compiler.lowering import element_frames
+from bpdsl.compiler.matrices import by_turn
+from bpdsl.compiler.network import cycle_problem
+from bpdsl.compiler.operators import is_missing
+from bpdsl.compiler.problems import Problem, refuse
+from bpdsl.compiler.reals.affine import Rows, affine, as_rows
+from bpdsl.compiler.reals.blocks import RealBlocks, with_children
+from bpdsl.compiler.reals.densities import LOG_ROOT_TWO_PI, Density
+from bpdsl.compiler.reals.translation import Element, Translator
+from bpdsl.compiler.rearrange import dense, gather, groups
+from bpdsl.compiler.scaled import Numbers
+from bpdsl.compiler.values import Const, Dense, Term, Var, broadcast, describe_shape, has_reals, variables_in
+from bpdsl.syntax import Span
+
+_ASYMMETRY = 1e-9  # as a correlation
+_SINGULAR = 1e-14  # the share of an entry's variance that the entries before it leave unexplained
+
+
+def draw_vector(
+    builder: Builder, name: str, span: Span, text: str, target: Dense, arguments: list[Dense], frame: Frame
+) -> None:
+    """Each row of an array is a vector of its own."""
+    mean, covariance = arguments
+    _check_form(text, target, mean, covariance)
+    blocks = RealBlocks(builder, name, f"the distribution of {text}", span)
+    for _, difference, own in element_frames(Term("-", [target, mean], target.shape), frame, kept=1):
+        assert isinstance(difference, Term)
+        _draw_given(blocks, difference, covariance if own is frame else dense(own.inherit(covariance)), own)
+
+
+def _check_form(text: str, target: Dense, mean: Dense, covariance: Dense) -> None:
+    if not target.shape or not target.shape[-1]:
+        raise Problem(
+            f"mvnormal needs a vector on its left, which {text} is not", "for one value, use normal"
+        )
+    if isinstance(target, Var) and not target.domain.is_real:
+        raise Problem(f"mvnormal needs real variables on its left, but {text} is discrete")
+    own = f"{text} has the shape {describe_shape(target.shape)}"
+    if broadcast(target.shape, mean.shape) != target.shape:
+        raise Problem(f"{own}, but the mean of mvnormal has the shape {describe_shape(mean.shape)}")
+    if covariance.shape != (wanted := target.shape[-1:] * 2):
+        found = describe_shape(covariance.shape) if covariance.shape else "one number"
+        raise Problem(f"{own}, so its covariance needs the shape {describe_shape(wanted)}, not {found}")
+    if has_reals(covariance):
+        hint = "write the vector one entry at a time with normal, whose sd may"
+        raise Problem("the covariance of mvnormal cannot depend on a real variable", hint)
+
+
+def _draw_given(blocks: RealBlocks, difference: Term, covariance: Dense, frame: Frame) -> None:
+    """The marginal density of the entries that are not missing: a block for each pattern of them."""
+    target, size = difference.operands[0], difference.shape[0]
+    given = ~is_missing(target.numbers) if isinstance(target, Const) else np.ones((1, 1), bool)
+    given = np.broadcast_to(given, (size, given.shape[-1]))
+    masks = [given[0]]
+    if (given != given[0]).any() and given.shape[1] > 1:
+        packed = np.ascontiguousarray(np.packbits(given, axis=0).T)
+        keys = packed[:, 0] if size <= 8 else np.unique(packed.view(f"V{packed.shape[1]}"), False, True)[1]
+        masks = (np.bincount(turns, minlength=frame.count) > 0 for turns in groups(keys.ravel()))  # type: ignore[assignment]
+    elif given.shape[1] == 1:
+        masks = [np.ones(1, bool)]
+    for mask in masks:
+        entries, own = np.flatnonzero(given[:, mask.argmax()]), frame.where(mask)
+        if own is None or not len(entries):
+            continue
+        parts = [each if own is frame else dense(own.inherit(each)) for each in (difference, covariance)]
+        try:
+            _draw(blocks, parts[0], parts[1], entries, own)
+        except Problem as problem:
+            own.explain(problem)
+            raise
+
+
+def _draw(blocks: RealBlocks, difference: Dense, covariance: Dense, entries: Ints, frame: Frame) -> None:
+    if len(entries) < difference.shape[0]:
+        difference = gather(difference, [entries[:, None]], None, entries.shape)
+    assert isinstance(difference, Term)
+    target, mean = difference.operands
+    child = target if isinstance(target, Var) else None
+    form = affine(mean if child else difference) if isinstance(covariance, Const) else None
+    if form is None or not (child or form.parts):
+        if child:
+            _refuse_own_parent(blocks.builder, child, mean)
+        write = partial(_written_out, difference, covariance, entries)
+        return blocks.expression([difference, covariance], write, frame, child)
+    assert isinstance(covariance, Const)
+    whitener, log_scale = _whitening(covariance.numbers, entries)
+    rows = as_rows([(form, difference.shape)], blocks.what)
+    ids, matrix, offset = with_children(rows, child) if child else rows
+    whitened = Rows(ids, by_turn(whitener, matrix), by_turn(whitener, offset[:, None])[:, 0])
+    return blocks.gaussian(whitened, log_scale, frame, len(entries) if child else 0)
+
+
+def _refuse_own_parent(builder: Builder, child: Var, mean: Dense) -> None:
+    """Also an entry that is listed twice. Other cycles are found once the model is whole."""
+    for k, ids in enumerate(child.ids):
+        if (child.ids[:k] == ids).all(-1).any():
+            raise Problem(f"{builder.label(int(ids[0]))} already has a distribution")
+        if any((parent.ids == ids).all(-1).any() for parent in variables_in(mean)):
+            raise cycle_problem([builder.label(int(ids[0]))])
+
+
+def _written_out(difference: Dense, covariance: Dense, entries: Ints, translator: Translator) -> Density:
+    tape = translator.tape
+    whitener, log_scale = _whitening(translator.grid.filled(covariance, None), entries)
+    errors = [translator.plain(Element(difference, (k,))) for k in range(len(entries))]
+    residuals = [
+        tape.reduce(
+            "+", [tape("*", tape.constant(w), e) for w, e in zip(row, errors, strict=True) if w.any()]
+        )
+        for row in whitener
+    ]
+    return Density(tape.constant(log_scale), residuals)
+
+
+def _whitening(covariance: Numbers, entries: Ints) -> tuple[Floats, Floats]:
+    """L^-1 (entries, entries, ...) and the log of the density's constant (...), for these entries alone."""
+    matrices = np.moveaxis(parameter(covariance, None, "the covariance of mvnormal"), (0, 1), (-2, -1))
+    root = _checked_root(matrices.astype(float))
+    if len(entries) < root.shape[-1]:
+        root = np.linalg.cholesky(matrices[..., entries[:, None], entries])
+    log_scale = -np.log(np.diagonal(root, 0, -2, -1)).sum(-1) - len(entries) * LOG_ROOT_TWO_PI
+    return np.moveaxis(np.tril(np.linalg.inv(root)), (-2, -1), (0, 1)), log_scale
+
+
+def _checked_root(matrices: Array) -> Array:
+    message = "the covariance of mvnormal is not positive definite"
+    variances = np.diagonal(matrices, 0, -2, -1)
+    least = variances.min(-1)
+    refuse(least <= 0, None, message + ": it has the variance {}", least)
+    correlations = matrices / np.sqrt(variances[..., None]) / np.sqrt(variances[..., None, :])
+    uneven = np.abs(correlations - np.swapaxes(correlations, -1, -2)).max((-1, -2)) > _ASYMMETRY
+    refuse(uneven, None, "the covariance of mvnormal is not symmetric")
+    try:
+        root = np.linalg.cholesky(matrices)
+        singular = ~((np.diagonal(root, 0, -2, -1) ** 2 / variances).min(-1) > _SINGULAR)
+    except np.linalg.LinAlgError:
+        lowest = np.linalg.eigvalsh(np.clip(correlations, -2, 2))[..., 0]
+        singular = lowest <= max(lowest.min(), _SINGULAR)
+    refuse(singular, None, message, hint="every direction needs some variance; add a little to the diagonal")
+    return root

@@ -1,0 +1,271 @@
+"""Terms to operations on a tape, one element at a time and for all turns at once."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bpdsl.compiler.grid import Grid
+from bpdsl.compiler.operators import COMPARISONS, MISSING_HINT, numeric
+from bpdsl.compiler.problems import Live, Problem, refuse
+from bpdsl.compiler.reals.tape import ONE, ZERO, Tape, Weight, in_pairs
+from bpdsl.compiler.scaled import Numbers, Scaled, rearranged
+from bpdsl.compiler.values import Const, Dense, Term, Var
+from bpdsl.ir.expressions import OPERATIONS
+
+Item = TypeVar("Item")
+
+_PAIRWISE = {"sum": "+", "row_sum": "+", "prod": "*", "min": "min", "max": "max", "any": "max", "all": "min"}
+_CHOICES = ("choice", "and", "or")
+_ARITHMETIC = ("+", "-", "*", "/", "**", "//", "%")
+
+
+class Element(NamedTuple):
+    """One element of a value. `live` marks the assignments and turns in which it has to be valid."""
+
+    value: Dense
+    index: tuple[int, ...] = ()  # type: ignore[assignment]
+    live: Live = None
+
+    def of(self, operand: Dense) -> "Element":
+        """The element of an operand that broadcasts to this one."""
+        own = self.index[len(self.index) - len(operand.shape) :]
+        index = tuple(k if size > 1 else 0 for k, size in zip(own, operand.shape, strict=True))
+        return Element(operand, index, self.live)
+
+    def operands(self) -> list["Element"]:
+        assert isinstance(self.value, Term)
+        return [self.of(operand) for operand in self.value.operands]
+
+    def items(self) -> list["Element"]:
+        """What a reduction takes in."""
+        assert isinstance(self.value, Term)
+        items = self.value.operands[0]
+        return [self._replace(index=(*self.index, k)).of(items) for k in range(items.shape[-1])]
+
+    def unlisted(self) -> "Element":
+        """The same, from the part of a list that holds it."""
+        if not isinstance(self.value, Term) or self.value.op != "joined":
+            return self
+        order, bounds = self.value.detail
+        number = int(np.searchsorted(bounds, order[self.index], "right")) - 1
+        part = self.value.operands[number]
+        index = np.unravel_index(order[self.index] - bounds[number], part.shape)
+        return Element(part, tuple(map(int, index)), self.live).unlisted()
+
+
+@contextmanager
+def _placed(term: Term) -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        problem.span = problem.span or term.span
+        raise
+
+
+class Translator:
+    """`grid` has the discrete variables: whatever mentions no real one is a constant over it."""
+
+    def __init__(self, grid: Grid, what: str) -> None:
+        self.grid = grid
+        self.what = what
+        self.tape = Tape()
+        # Each entry holds what its key has the id of, so that the id is not used again.
+        self._has_reals: dict[int, tuple[Term, bool]] = {}
+        self._arrays: dict[int, tuple[Dense, Numbers]] = {}
+        self._done: dict[object, tuple[Element, int]] = {}
+
+    def has_reals(self, value: Dense) -> bool:
+        if not isinstance(value, Term):
+            return isinstance(value, Var) and value.domain.is_real
+        if id(value) not in self._has_reals:
+            self._has_reals[id(value)] = value, any(map(self.has_reals, value.operands))
+        return self._has_reals[id(value)][1]
+
+    def numbers(self, element: Element) -> Numbers:
+        """An element without real variables, on the grid."""
+        value, index, live = element
+        if live is not None and isinstance(value, Term):
+            own = np.zeros((*value.shape, *[1] * (len(self.grid.sizes) + 1 - live.ndim), *live.shape), bool)
+            own[index] = live
+            whole = self.grid.filled(value, own)
+        else:
+            if id(value) not in self._arrays:
+                self._arrays[id(value)] = value, self.grid.filled(value, None)
+            whole = self._arrays[id(value)][1]
+        return rearranged(lambda array: array[index], whole)
+
+    def _constant(self, numbers: Numbers, live: Live) -> int:
+        array = numeric(numbers, live)
+        if (gaps := np.isnan(array)).any():
+            refuse(gaps, live, f"a missing value reaches {self.what}", hint=MISSING_HINT)
+            array = np.where(gaps, 0.0, array)
+        return self.tape.constant(array)
+
+    def plain(self, element: Element) -> int:
+        value, index, live = element = element.unlisted()
+        key = id(value), index, id(live)
+        if key not in self._done:
+            if not self.has_reals(value):
+                node = self._constant(self.numbers(element), live)
+            elif isinstance(value, Var):
+                node = self.tape.variable(value.ids[index])
+            else:
+                assert isinstance(value, Term)
+                with _placed(value):
+                    node = self._operate(value, element)
+            self._done[key] = element, node
+        return self._done[key][1]
+
+    def truth(self, element: Element) -> int:
+        """0 or 1."""
+        node, tape = self.plain(element), self.tape
+        if node in tape.continuous:
+            raise Problem("a real value is not a condition", "compare it with < or >")
+        return node if is_condition(element.value) else tape("-", ONE, tape("==", node, ZERO))
+
+    def _operate(self, term: Term, element: Element) -> int:
+        op, tape = term.op, self.tape
+        if op in _CHOICES:
+            return self._choose(term, element, self.plain, lambda *nodes: tape("where", *nodes))
+        if op in _PAIRWISE:
+            read = self.truth if op in ("any", "all") else self.plain
+            return tape.reduce(_PAIRWISE[op], [read(item) for item in element.items()])
+        if op == "xor":
+            return tape(
+                "%", tape.reduce("+", [self.truth(item) for item in element.items()]), tape.constant(2)
+            )
+        operands = element.operands()
+        if op in ("not", "condition"):
+            return self.truth(operands[0]) if op == "condition" else tape("-", ONE, self.truth(operands[0]))
+        if op in ("log", "log2"):
+            log = tape.log(self.weight(operands[0]))
+            return log if op == "log" else tape("/", log, tape.constant(math.log(2)))
+        if op == "sigmoid":
+            return tape.plain(self.weight(element))
+        nodes = [self.plain(operand) for operand in operands]
+        if op in _ARITHMETIC or op == "chain":
+            result = nodes[0]
+            for operator, node in zip(term.detail or [op], nodes[1:], strict=True):
+                result = self._arithmetic(operator, result, node, element.live)
+            return result
+        return self._compare(op, *nodes) if op in COMPARISONS else self._function(op, nodes)
+
+    def _function(self, op: str, nodes: list[int]) -> int:
+        tape = self.tape
+        if op in ("positive", "significant"):
+            return nodes[0]
+        if op in ("minimum", "maximum"):
+            return tape.reduce(op[:3], nodes)
+        if op == "ceil":
+            return tape("negative", tape("floor", tape("negative", *nodes)))
+        if op == "round_to":
+            unit = tape("**", tape.constant(10), nodes[1])
+            return tape("/", tape("round", tape("*", nodes[0], unit)), unit)
+        if op not in OPERATIONS:
+            name = op if op == "missing" else "noisy_or"
+            raise Problem(f"{name} cannot take a value that depends on a real variable")
+        return tape(op, *nodes)
+
+    def _arithmetic(self, op: str, left: int, right: int, live: Live) -> int:
+        tape = self.tape
+        if op in ("/", "//", "%") and right in tape.known:
+            refuse(tape.known[right] == 0, live, f"{self.what} divides by zero")
+        if op == "**" and right == tape.constant(2):
+            return tape("*", left, left)
+        return tape("floor", tape("/", left, right)) if op == "//" else tape(op, left, right)
+
+    def _compare(self, op: str, left: int, right: int) -> int:
+        tape = self.tape
+        if op not in ("==", "!="):
+            return tape(op, left, right) if op[0] == "<" else tape(op.replace(">", "<"), right, left)
+        if left in tape.continuous or right in tape.continuous:
+            hint = "write observe x = VALUE, an interval such as 0 < x < 1, or a - b ~ normal(0, sd)"
+            raise Problem("an equality of real values has probability 0, so it cannot be a condition", hint)
+        return tape("==", left, right) if op == "==" else tape("-", ONE, tape("==", left, right))
+
+    def _choose(
+        self, term: Term, element: Element, read: Callable[[Element], Item], where: Callable[..., Item]
+    ) -> Item:
+        """`choice`, `and` and `or`. A branch need not be valid where discrete variables rule it out."""
+        *operands, last = element.operands()
+        live, chosen = element.live, []
+        step = 2 if term.op == "choice" else 1
+        for test, branch in zip(operands[::step], operands[step - 1 :: step], strict=True):
+            when, own = self.truth(test._replace(live=live)), live
+            when = self.tape("-", ONE, when) if term.op == "and" else when
+            if when in self.tape.known:
+                holds = self.tape.known[when] != 0
+                own, live = (mask if live is None else live & mask for mask in (holds, ~holds))
+            chosen.append((when, read(branch._replace(live=own))))
+        result = read(last._replace(live=live))
+        for when, branch_value in reversed(chosen):
+            result = where(when, branch_value, result)
+        return result
+
+    def weight(self, element: Element) -> Weight:
+        """Like `plain`, but with each exp left unevaluated for as long as it can be."""
+        value, _, live = element = element.unlisted()
+        if not self.has_reals(value):
+            if isinstance(numbers := self.numbers(element), Scaled):
+                return Weight(self._constant(numbers.scale, live), self._constant(numbers.log, live))
+        elif isinstance(value, Term):
+            with _placed(value):
+                return self._weigh(value, element)
+        return Weight(self.plain(element))
+
+    def _weigh(self, term: Term, element: Element) -> Weight:
+        op, tape = term.op, self.tape
+        if op in ("exp", "sigmoid"):
+            power = self.plain(element.operands()[0])
+            return Weight(ONE, power if op == "exp" else log_sigmoid(tape, power))
+        if op in ("sum", "row_sum", "prod"):
+            items = [self.weight(item) for item in element.items()]
+            return in_pairs(lambda a, b: self._combine(_PAIRWISE[op], a, b, element.live), items)
+        if op in _CHOICES:
+            return self._choose(term, element, self.weight, self.either)
+        if op in ("sqrt", "negative"):
+            scale, log = self.weight(element.operands()[0])
+            return Weight(tape(op, scale), tape("*", log, tape.constant(0.5)) if op == "sqrt" else log)
+        if op in _ARITHMETIC or op == "chain":
+            result, *others = map(self.weight, element.operands())
+            for operator, other in zip(term.detail or [op], others, strict=True):
+                result = self._combine(operator, result, other, element.live)
+            return result
+        return Weight(self.plain(element))
+
+    def either(self, when: int, first: Weight, second: Weight) -> Weight:
+        return Weight(*(self.tape("where", when, a, b) for a, b in zip(first, second, strict=True)))
+
+    def _combine(self, op: str, left: Weight, right: Weight, live: Live) -> Weight:
+        tape = self.tape
+        if left.log == right.log == ZERO or op in ("//", "%"):
+            return Weight(self._arithmetic(op, tape.plain(left), tape.plain(right), live))
+        if op in ("+", "-"):
+            return tape.add(left, right if op == "+" else Weight(tape("negative", right.scale), right.log))
+        if op == "**":
+            power = tape.plain(right)
+            scale = ONE if left.scale == ONE else tape(op, left.scale, power)
+            return Weight(scale, ZERO if left.log == ZERO else tape("*", left.log, power))
+        log = tape("+" if op == "*" else "-", left.log, right.log)
+        return Weight(self._arithmetic(op, left.scale, right.scale, live), log)
+
+
+def log_sigmoid(tape: Tape, node: int) -> int:
+    return tape("negative", tape("logaddexp", ZERO, tape("negative", node)))
+
+
+def is_condition(value: Dense) -> bool:
+    """Whether it is true or false, whatever the variables are."""
+    if isinstance(value, Const):
+        return isinstance(value.pool, np.ndarray) and value.pool.dtype == bool
+    if isinstance(value, Var):
+        return value.domain.is_bool
+    results: Sequence[Dense] = value.operands
+    if value.op == "choice":
+        results = [*results[1::2], results[-1]]
+    if value.op in (*_CHOICES, "joined"):
+        return all(map(is_condition, results))
+    return value.op in COMPARISONS or value.op in ("not", "any", "all", "xor", "condition")
