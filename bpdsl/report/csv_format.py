@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterable
 
+from bpdsl.arrays import Array
 from bpdsl.inference.results import Result
+from bpdsl.report.digits import number_rows
+from bpdsl.report.listing import objects
 from bpdsl.report.output import Output, Page
-from bpdsl.report.sheets import Sheet, Spelling, header, page_sheet, result_sheets, spelt_rows
+from bpdsl.report.sheets import Sheet, Spelling, header, joined, page_sheet, result_sheets, spelt_rows
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")  # the last four are full-width signs
 _NUMBER = re.compile(r" *[-+](?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?%? *")
@@ -26,9 +29,13 @@ def cell(text: str) -> str:
 def _cells(texts: list[str]) -> Iterable[str]:
     """`cell` of each, with a short cut for the usual many names such as `x[3,4]`."""
     together = "\0" + "\0".join(texts)
-    if re.search(r'\0[^\w\0]|[";\t\r\n]', together):
+    if any(map(together.__contains__, '";\t\r\n')) or re.search(r"\0[^\w\0]", together):
         return map(cell, texts)
     return [f'"{text}"' if "," in text else text for text in texts] if "," in together else texts
+
+
+def _numbers(values: Array) -> Array:
+    return objects(number_rows(values))[:, None]
 
 
 def write_result(result: Result, output: Output) -> None:
@@ -43,5 +50,5 @@ def _write(sheets: Iterable[Sheet], output: Output) -> None:
     for index, sheet in enumerate(sheets):
         if not index:
             output.write(",".join(_cells(header(sheet))) + "\n")
-        for rows in spelt_rows(sheet, Spelling(_cells)):
-            output.write("\n".join(map(",".join, rows)) + "\n")
+        for cells in spelt_rows(sheet, Spelling(_cells, _numbers)):
+            output.write(joined(cells, ["", *"," * (cells.shape[1] - 1)], "\n"))

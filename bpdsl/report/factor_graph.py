@@ -8,6 +8,7 @@ import numpy as np
 from bpdsl.arrays import Array, Ints
 from bpdsl.errors import listing
 from bpdsl.ir import Block, Domain, FactorGraph, TableBlock
+from bpdsl.ir.reals import BaseRealBlock
 from bpdsl.report.layout import BRIEF_LINES, count_of, left_out
 from bpdsl.report.listing import list_variables
 from bpdsl.report.output import Output
@@ -25,11 +26,16 @@ def write_graph(graph: FactorGraph, output: Output) -> None:
     output.write_lines(one_line(_declaration(graph, index, output.brief)) for index in groups[:lines])
     output.write(left_out(len(groups) - len(groups[:lines]), "name") + "\n")
     written = 0
-    for block in graph.blocks:
+    for block in graph.blocks + graph.real_blocks:
         if output.brief and written >= BRIEF_LINES:
             break
         count = min(len(block), _BRIEF_FACTORS) if output.brief else len(block)
-        output.write_lines(map(one_line, _factors(graph, block, count, output.brief)))
+        if isinstance(block, BaseRealBlock):
+            from bpdsl.report.real_factors import factor_lines
+
+            output.write_lines(map(one_line, factor_lines(graph.variables, block, count)))
+        else:
+            output.write_lines(map(one_line, _factors(graph, block, count, output.brief)))
         if count < len(block):
             output.write(one_line(f"  and {len(block) - count:,} more like {block.title}") + "\n")
         written += count
@@ -37,7 +43,7 @@ def write_graph(graph: FactorGraph, output: Output) -> None:
 
     observed = np.flatnonzero(graph.observed >= 0)
     seen = list_variables(variables, observed[:lines])
-    pairs = zip(seen.names, seen.labels(graph.observed), strict=True)
+    pairs = zip(seen.names, seen.labels(graph.observed, graph.values), strict=True)
     output.write_lines(one_line(f"observe {name} = {state}") for name, state in pairs)
     output.write(left_out(len(observed) - len(seen.ids), "observation"))
     if graph.queries:
@@ -55,7 +61,7 @@ def _declaration(graph: FactorGraph, index: int, brief: bool) -> str:
     shape = f"[{', '.join(map(str, lengths))}]" if group.axes else ""
     states = listing(group.domain.labels, 12 if brief else group.domain.size)
     note = "" if index < len(graph.variables.names) else "  # added by the compiler"
-    return f"var {group.name}{shape} : {{{states}}}{note}"
+    return f"var {group.name}{shape} : {'real' if group.domain.is_real else '{' + states + '}'}{note}"
 
 
 def _factors(graph: FactorGraph, block: Block, count: int, brief: bool) -> Iterator[str]:
@@ -90,28 +96,26 @@ def _nested(values: Array) -> str:
 
 
 def variable_records(graph: FactorGraph) -> Iterator[dict[str, Any]]:
+    from bpdsl.report.json_format import nested
+
     for group in map(graph.variables.group_at, range(len(graph.variables.all_names))):
-        yield {
-            "name": group.name,
-            "first": group.start,
-            "shape": group.shape,
-            "states": group.domain.labels,
-            "observed": graph.observed[group.ids].tolist(),
-        }
+        record: dict[str, Any] = {"name": group.name, "first": group.start, "shape": group.shape}
+        if group.domain.is_real:
+            yield record | {"states": "real", "observed": nested(graph.values[group.ids])}
+        else:
+            yield record | {"states": group.domain.labels, "observed": graph.observed[group.ids].tolist()}
 
 
 def block_records(graph: FactorGraph) -> Iterator[dict[str, Any]]:
-    """Each block's arrays, under the names that they have in the IR; a log of 0 is None."""
+    """Each block's arrays, under the names that they have in the IR; what is infinite is None."""
     from bpdsl.report.json_format import nested
 
-    for block in graph.blocks:
-        is_table = isinstance(block, TableBlock)
-        record = {
-            "kind": "table" if is_table else "fold",
-            "labels": block.labels(),
-            "conditional": block.conditional,
-        }
-        for field in ("scope", *block.__slots__):
-            value = getattr(block, field)
-            record[field] = nested(value) if isinstance(value, np.ndarray) else value
-        yield record
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return list(map(plain, value))
+        return nested(value) if isinstance(value, np.ndarray) else value
+
+    for block in graph.blocks + graph.real_blocks:
+        kind = type(block).__name__.removesuffix("Block").lower()
+        record = {"kind": kind, "labels": block.labels(), "conditional": block.conditional}
+        yield record | {field: plain(getattr(block, field)) for field in ("scope", *block.__slots__)}

@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from json.encoder import encode_basestring_ascii as quoted
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bpdsl.arrays import Array, starts
-from bpdsl.inference.results import Assignment, Joint, Posterior, Result
-from bpdsl.report.listing import listings, objects
+from bpdsl.arrays import Array, Floats, starts
+from bpdsl.inference.results import Assignment, Joint, Posterior, RealJoint, Result
+from bpdsl.ir import Domain
+from bpdsl.report.digits import number_texts
+from bpdsl.report.layout import woven
+from bpdsl.report.listing import QUANTILES, Listing, listings, objects
 from bpdsl.report.output import Output, Page
 from bpdsl.report.summary import facts, finite
 
@@ -48,6 +52,11 @@ def write_result(result: Result, output: Output) -> None:
     if isinstance(result, Posterior):
         write_collection(output, ',\n  "marginals": {', _marginals(result), "}")
         write_collection(output, ',\n  "joints": [', map(_joint, joints), "]")
+        if result.standard_errors(result.queries.marginals[:0]) is not None:
+            write_collection(output, ',\n  "standard_errors": {', _standard_errors(result), "}")
+        particles = _particles(result)
+        if first := next(particles, None):
+            write_collection(output, ',\n  "particles": {', chain([first], particles), "}")
     elif isinstance(result, Assignment):
         write_collection(output, ',\n  "assignment": {', _states(result, result, ",\n    "), "}")
         if output.ranked:
@@ -80,22 +89,61 @@ def write_batch(pages: Iterable[Page], output: Output) -> None:
     write_collection(output, "[", _records(map(page_sheet, pages), ",\n  "), "]\n", depth=1)
 
 
-def _template(keys: Iterable[str]) -> str:
-    return "{" + ", ".join(quoted(key).replace("%", "%%") + ": %s" for key in keys) + "}"
+def _keys(labels: Iterable[str]) -> list[str]:
+    """What comes before each value of an object."""
+    return [f"{', ' if index else '{'}{quoted(label)}: " for index, label in enumerate(labels)]
+
+
+def _state_keys(domain: Domain) -> list[str]:
+    first, *others = _keys(domain.labels)
+    return [f": {first}", *others]
+
+
+def _per_state(listing: Listing, numbers: list[str]) -> str:
+    """An object for each variable, with a number for each state."""
+    keys, codes = listing.coded_states(_state_keys)
+    openings = objects([""]).repeat(len(codes))
+    openings[starts(listing.sizes)[:-1]] = "},\n    " + objects(map(quoted, listing.names))
+    openings[0] = quoted(listing.names[0])
+    return woven(openings.tolist(), objects(keys)[codes].tolist(), numbers) + "}"
 
 
 def _marginals(post: Posterior) -> Iterator[str]:
     for listing in listings(post):
-        identities = list(map(id, listing.domains))
-        domains = dict(zip(identities, listing.domains, strict=True))
-        templates = {key: "%s: " + _template(domain.labels) for key, domain in domains.items()}
-        probs = listing.probs(post)
-        numbers = np.where(np.isfinite(probs), probs, objects(["null"]))
-        values = np.insert(numbers, starts(listing.sizes)[:-1], objects(map(quoted, listing.names)))
-        yield ",\n    ".join(map(templates.__getitem__, identities)) % tuple(values.tolist())
+        numbers = number_texts(listing.probs(post), "null")
+        reals = np.flatnonzero(post.graph.variables.is_real[listing.ids])
+        if particles := post.particles(listing.ids[reals]):
+            keys, ends = _keys(map(str, QUANTILES)), starts(listing.sizes)[reals + 1] - 1
+            for end, row in zip(ends.tolist(), particles.quantiles(np.array(QUANTILES)).T, strict=True):
+                numbers[end] += f', "quantiles": {woven(keys, number_texts(row, "null"))}}}'
+        yield _per_state(listing, numbers)
 
 
-def _joint(joint: Joint) -> str:
+def _standard_errors(post: Posterior) -> Iterator[str]:
+    for listing in listings(post):
+        errors = post.standard_errors(listing.ids)
+        assert errors is not None
+        yield _per_state(listing, number_texts(errors, "null"))
+
+
+def _particles(post: Posterior) -> Iterator[str]:
+    ids = post.queries.marginals
+    reals = ids[post.graph.variables.is_real[ids]]
+    for listing in listings(post, reals) if post.particles(reals[post.observed[reals] < 0][:1]) else ():
+        for name, variable in zip(listing.names, listing.ids, strict=True):
+            samples, weights = map(_vector, post.particles(variable) or ())
+            yield f'{quoted(name)}: {{"samples": {samples}, "weights": {weights}}}'
+
+
+def _vector(values: Floats) -> str:
+    return f"[{', '.join(number_texts(values, 'null'))}]"
+
+
+def _joint(joint: Joint | RealJoint) -> str:
+    if isinstance(joint, RealJoint):
+        about, cov = dumps({"variables": joint.variables, "given": []}), ", ".join(map(_vector, joint.cov))
+        return f'{about[:-1]}, "mean": {_vector(joint.mean)}, "cov": [{cov}]}}'
+
     def table(probs: Array, given: int) -> Any:
         if not np.isnan(probs).any():
             return probs.tolist()
@@ -108,8 +156,11 @@ def _joint(joint: Joint) -> str:
 
 def _states(best: Assignment, solution: Assignment, separator: str) -> Iterator[str]:
     for listing in listings(best):
-        states = dict(zip(listing.names, listing.labels(solution.codes), strict=True))
-        yield json.dumps(states, separators=(separator, ": "))[1:-1]
+        labels = objects(listing.labels(solution.codes, solution.values))
+        is_known = solution.codes[listing.ids] >= 0
+        is_text = is_known & ~best.graph.variables.is_real[listing.ids]
+        labels[is_text], labels[~is_known] = objects(map(quoted, labels[is_text].tolist())), "null"
+        yield woven(separator, list(map(quoted, listing.names)), ": ", labels.tolist())[len(separator) :]
 
 
 def _solutions(best: Assignment) -> Iterator[str]:
@@ -119,9 +170,12 @@ def _solutions(best: Assignment) -> Iterator[str]:
 
 
 def _records(sheets: "Iterable[Sheet]", separator: str = ",\n    ") -> Iterator[str]:
-    from bpdsl.report.sheets import Spelling, header, spelt_rows
+    from bpdsl.report.sheets import Spelling, header, joined, spelt_rows
+
+    def numbers(values: Array) -> Array:
+        return objects(number_texts(values, "null")).reshape(values.shape)
 
     for sheet in sheets:
-        template = _template(header(sheet))
-        for rows in spelt_rows(sheet, Spelling(lambda texts: map(quoted, texts), "null")):
-            yield separator.join(map(template.__mod__, map(tuple, rows)))
+        keys = _keys(header(sheet))
+        for cells in spelt_rows(sheet, Spelling(lambda texts: map(quoted, texts), numbers, "null")):
+            yield joined(cells, keys, "}" + separator)[: -len(separator)]

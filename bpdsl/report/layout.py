@@ -1,28 +1,67 @@
 """Numbers and columns as text."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import repeat
 
+import numpy as np
+
+from bpdsl.arrays import Array, Floats
 from bpdsl.report.printable import one_line
 
 BRIEF_LINES = 300
 _WIDEST_PADDING = 48  # one long name should not push every line aside
+_SMALL = 20_001  # the key of the first probability that is written with an exponent
 
 
 def probability(value: float) -> str:
     """Four decimals, or `3.1e-09`; only what is exactly 0 or 1 is written so."""
-    if value in (0, 1):
-        return str(int(value))
-    if value != value:
-        return "undefined"
-    return f"{value:.1e}" if value < 1e-3 else f"{value:.4f}"
+    return str(probabilities(np.array([value]))[0])
+
+
+def probabilities(values: Floats) -> Array:
+    """`probability` of each element. There are few different texts, so each is made once."""
+    with np.errstate(all="ignore"):
+        logs = np.log10(values)
+        exponents = np.floor(logs)
+        small = _SMALL + 100 * -exponents + np.rint(10 ** (logs - exponents + 1)) - 10
+        keys = np.where(values < 1e-3, small, np.rint(values * 10_000))
+    for key, is_it in enumerate((values == 0, values == 1, ~((values >= 0) & (values < 2)))):
+        keys[is_it] = key
+    codes = keys.astype(np.intp)
+    used = np.flatnonzero(np.bincount(codes.ravel()))
+    texts = np.empty(codes.max(initial=0) + 1, object)
+    texts[used] = list(map(_probability_text, used.tolist()))
+    return np.asarray(texts[codes])
+
+
+@cache
+def _probability_text(key: int) -> str:
+    if key < _SMALL:
+        return ("0", "1", "undefined")[key] if key < 3 else f"{key / 10_000:.4f}"
+    places, tenths = divmod(key - _SMALL, 100)
+    return f"1.0e-{places - 1:02}" if tenths == 90 else f"{1 + tenths / 10:.1f}e-{places:02}"
+
+
+def padded(column: Sequence[str]) -> list[str]:
+    """Users' text, safe to show and of one width."""
+    safe = column if "".join(column).isprintable() else list(map(one_line, column))
+    return list(map(str.ljust, safe, repeat(min(max(map(len, safe), default=0), _WIDEST_PADDING))))
 
 
 def aligned(columns: Sequence[Sequence[str]]) -> Iterator[str]:
     """Lines with the columns side by side."""
-    safe = [column if "".join(column).isprintable() else list(map(one_line, column)) for column in columns]
-    widths = (min(max(map(len, column), default=0), _WIDEST_PADDING) for column in safe)
-    template = "  ".join(f"%-{width}s" for width in widths)
-    return map(str.rstrip, map(template.__mod__, zip(*safe, strict=True)))
+    return map(str.rstrip, map("  ".join, zip(*map(padded, columns), strict=True)))
+
+
+def woven(*columns: str | Sequence[str]) -> str:
+    """The first piece of each column, then the second of each, and so on. A string stands in every row."""
+    rows = next(len(column) for column in columns if not isinstance(column, str))
+    pieces = [column if isinstance(column, str) else "" for column in columns] * rows
+    for index, column in enumerate(columns):
+        if not isinstance(column, str):
+            pieces[index :: len(columns)] = column
+    return "".join(pieces)
 
 
 def count_of(count: float, noun: str) -> str:

@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from bpdsl.arrays import Array, Ints
-from bpdsl.inference.results import Assignment, Posterior, Result, Samples
+from bpdsl.inference.results import Assignment, Posterior, RealJoint, Result, Samples
 from bpdsl.ir import Domain, VariableGroup
 from bpdsl.report.listing import distinct, element_names
 from bpdsl.report.output import Output, Page
@@ -93,10 +93,11 @@ def _arrays(
             array[bad] = blank
         return array
 
-    if ranked and isinstance(result, Assignment):
-        codes = np.stack([solution.codes for solution in result.solutions])
-    elif isinstance(result, Assignment | Samples):
-        codes = blanked(result.codes, -1)
+    if isinstance(result, Assignment | Samples):
+        codes, values = blanked(result.codes, -1), result.values
+        if ranked and isinstance(result, Assignment):
+            codes = np.stack([solution.codes for solution in result.solutions])
+            values = None if values is None else np.array([solution.values for solution in result.solutions])
     # Left to itself a report leaves out what is observed, but an array is of more use whole.
     choice = result.graph.queries if isinstance(result, Posterior) else getattr(result, "over", None)
     is_default = result.asked is None and choice is None
@@ -106,13 +107,32 @@ def _arrays(
         if isinstance(result, Posterior):
             key = add(answers, group.name, blanked(result.probs(ids, group.domain.size), np.nan))
             add(legends, f"{key}.states", _states(group.domain, np.arange(group.domain.size)))
+            for suffix, array in _extras(result, group, ids).items():
+                add(answers, f"{key}.{suffix}", blanked(array, np.nan))
+        elif group.domain.is_real and values is not None:
+            key = add(answers, group.name, np.where(codes[..., ids] < 0, np.nan, values[..., ids]))
         else:
             key = add(answers, group.name, _states(group.domain, codes[..., ids]))
         if not is_whole:
             add(legends, f"{key}.elements", np.array(element_names(group, ids)))
     for joint in result.joints if isinstance(result, Posterior) else ():
-        add(answers, joint_name(joint), blanked(joint.probs, np.nan))
+        if isinstance(joint, RealJoint):
+            add(answers, f"{joint_name(joint)}.mean", blanked(joint.mean, np.nan))
+            add(answers, f"{joint_name(joint)}.cov", blanked(joint.cov, np.nan))
+        else:
+            add(answers, joint_name(joint), blanked(joint.probs, np.nan))
     return answers, legends
+
+
+def _extras(post: Posterior, group: VariableGroup, ids: Ints) -> dict[str, Array]:
+    """What only some methods give. A batch has none, since its pages could differ in them."""
+    extras: dict[str, Array] = {}
+    if post.rows is None:
+        if group.domain.is_real and (post.observed[ids] < 0).any() and (particles := post.particles(ids)):
+            extras |= particles._asdict()
+        if (errors := post.standard_errors(ids)) is not None:
+            extras["standard_errors"] = errors.reshape(*ids.shape, group.domain.size)
+    return extras
 
 
 def _page_arrays(page: Page) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -120,10 +140,11 @@ def _page_arrays(page: Page) -> tuple[dict[str, Array], dict[str, Array]]:
     rows = result.rows or 0
     is_good = np.ones(rows, np.bool_)
     is_good[list(page.errors)] = False
+    score = getattr(result, score_name(result))
     about = {
-        score_name(result): np.where(is_good, getattr(result, score_name(result)), np.nan),
+        score_name(result): np.where(is_good, np.nan if score is None else score, np.nan),
         "exact": is_good & result.exact,
-        "converged": is_good & result.converged,
+        "converged": is_good & (result.converged is not None and result.converged),
         "error": np.array([page.errors.get(row, "") for row in range(rows)]),
     }
     taken = set(about)

@@ -54,6 +54,8 @@ def _arrays(columns: Columns) -> Iterator[Any]:
             yield pyarrow.array(values > 0, mask=values < 0)
         elif columns.kind == "text":
             yield pyarrow.array(values, pyarrow.string())
+        elif columns.kind == "label":
+            yield pyarrow.array(columns.labels, pyarrow.string()).take(pyarrow.array(values))
         else:
             domain = columns.domains[index]
             states = pyarrow.array(domain.values if domain.is_numeric else domain.labels)

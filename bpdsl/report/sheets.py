@@ -1,15 +1,15 @@
 """Results as rows and columns, for the formats that are tables."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice, product
+from itertools import islice, pairwise, product
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bpdsl.arrays import Array, Ints, starts
-from bpdsl.inference.results import Assignment, Posterior, Result, Samples
+from bpdsl.arrays import Array, Floats
+from bpdsl.inference.results import Assignment, Posterior, RealJoint, Result, Samples
 from bpdsl.ir import Domain
-from bpdsl.report.listing import distinct, list_variables, listings, objects
+from bpdsl.report.listing import distinct, list_variables, listings, objects, state_table
 from bpdsl.report.output import Page
 from bpdsl.report.summary import conditional, joint_name, score_name
 
@@ -22,14 +22,16 @@ class Columns(NamedTuple):
     number  floats, not finite where empty, or integers
     text    str, or None where empty
     state   a position in the column's domain, or -1
+    label   a position in `labels`
     flag    1, 0, or -1
     """
 
-    kind: Literal["number", "text", "state", "flag"]
+    kind: Literal["number", "text", "state", "label", "flag"]
     names: list[str]
     values: Array
     domains: Sequence[Domain] = ()
     original: Any = None  # of a copied column, as its file held it
+    labels: Sequence[str] = ()
 
 
 Sheet: TypeAlias = list[Columns]
@@ -39,28 +41,30 @@ class Spelling(NamedTuple):
     """How a text format writes cells."""
 
     texts: Callable[[list[str]], Iterable[str]]
+    numbers: Callable[[Array], Array]  # from a matrix; it may give each row as one cell
     empty: str = ""
-    number: Callable[[float], str] = repr
 
 
 def header(sheet: Sheet) -> list[str]:
     return [name for columns in sheet for name in columns.names]
 
 
-def spelt_rows(sheet: Sheet, spelling: Spelling) -> Iterator[list[list[str]]]:
-    """The rows as text, a bounded number of cells at a time."""
+def spelt_rows(sheet: Sheet, spelling: Spelling) -> Iterator[Array]:
+    """The rows as matrices of text, a bounded number of cells at a time."""
     step = max(_CELLS_AT_A_TIME // max(sum(len(columns.names) for columns in sheet), 1), 1)
-    spellers = [(_speller(columns, spelling), columns.values) for columns in sheet]
-    for first in range(0, len(sheet[0].values), step):
-        yield np.hstack([spell(values[first : first + step]) for spell, values in spellers]).tolist()
+    spellers = [(_speller(columns, spelling), columns.values) for columns in sheet if columns.names]
+    for first in range(0, len(sheet[0].values) if spellers else 0, step):
+        yield np.hstack([spell(values[first : first + step]) for spell, values in spellers])
+
+
+def joined(cells: Array, before: Sequence[str], after: str) -> str:
+    """A matrix of text, with something `before` the cells of each column and `after` each row."""
+    pieces = np.empty((len(cells), 2 * len(before) + 1), object)
+    pieces[:, ::2], pieces[:, 1::2] = objects([*before, after]), cells
+    return "".join(pieces.ravel().tolist())
 
 
 def _speller(columns: Columns, spelling: Spelling) -> Callable[[Array], Array]:
-    def numbers(values: Array) -> Array:
-        cells = objects(map(spelling.number, values.ravel().tolist())).reshape(values.shape)
-        cells[~np.isfinite(values)] = spelling.empty
-        return cells
-
     def texts(values: Array) -> Array:
         items = values.ravel().tolist()
         given = list(set(items) - {None})
@@ -71,13 +75,16 @@ def _speller(columns: Columns, spelling: Spelling) -> Callable[[Array], Array]:
     if columns.kind == "flag":
         return lambda codes: objects(["false", "true", spelling.empty])[codes]
     if columns.kind == "state":
-        domains = dict(zip(map(id, columns.domains), columns.domains, strict=True))
-        states = [label for each in domains.values() for label in each.labels]
+        states, first = state_table(columns.domains)
         labels = objects([*spelling.texts(states), spelling.empty])
-        start = dict(zip(domains, starts([each.size for each in domains.values()]).tolist(), strict=False))
-        first = np.fromiter(map(start.__getitem__, map(id, columns.domains)), np.int64)
         return lambda codes: labels[np.where(codes < 0, -1, codes + first)]
-    return numbers if columns.kind == "number" else texts
+    if columns.kind == "label":
+        return objects(spelling.texts(list(columns.labels))).take
+    return spelling.numbers if columns.kind == "number" else texts
+
+
+def _label(name: str, labels: Sequence[str], codes: Array) -> Columns:
+    return Columns("label", [name], codes[:, None], labels=labels)
 
 
 def _text(name: str, cells: Iterable[str | None], original: Any = None) -> Columns:
@@ -104,7 +111,9 @@ def result_sheets(result: Result, ranked: bool = False) -> Iterator[Sheet]:
         sheets = _assignments(result, ranked)
     else:
         assert isinstance(result, Samples)
-        sheets = iter([[_states(result, result.codes, set() if result.exact else {"exact", "converged"})]])
+        sheets = iter(
+            [_states(result, set() if result.exact and not result.failed else {"exact", "converged"})]
+        )
     for sheet in sheets:
         yield sheet if result.exact and not result.failed else [*sheet, _flags(result, len(sheet[0].values))]
 
@@ -115,8 +124,17 @@ def _probabilities(post: Posterior) -> Iterator[Sheet]:
 
     yield sheet([], [], np.zeros(0))
     for listing in listings(post):
-        yield sheet(listing.name_per_state(), listing.states(), listing.probs(post))
+        probs = listing.probs(post)
+        yield [
+            _label("variable", listing.names, np.arange(len(listing.ids)).repeat(listing.sizes)),
+            _label("state", *listing.coded_states()),
+            _number("probability", probs, len(probs)),
+        ]
     for joint in post.joints:
+        if isinstance(joint, RealJoint):
+            entries, numbers = _moments(joint)
+            yield sheet([joint_name(joint)] * len(entries), entries, numbers)
+            continue
         keys = product(*(domain.labels for domain in joint.domains))
         for first in range(0, joint.probs.size, _CELLS_AT_A_TIME):
             states = [conditional(key, len(joint.given)) for key in islice(keys, _CELLS_AT_A_TIME)]
@@ -128,19 +146,40 @@ def _probabilities(post: Posterior) -> Iterator[Sheet]:
 def _assignments(best: Assignment, ranked: bool) -> Iterator[Sheet]:
     def sheet(names: list[str], states: Sequence[str | None], rank: int, score: float) -> Sheet:
         ranking = [_number("rank", rank, len(names)), _number("log_score", float(score), len(names))]
-        return [_text("variable", names), _text("state", states), *(ranking if ranked else ())]
+        variables = _label("variable", names, np.arange(len(names)))
+        return [variables, _text("state", states), *(ranking if ranked else ())]
 
     yield sheet([], [], 0, 0.0)
     for rank, solution in enumerate(best.solutions if ranked else [best], 1):
         for listing in listings(best):
-            yield sheet(listing.names, listing.labels(solution.codes), rank, solution.log_score)
+            yield sheet(
+                listing.names, listing.labels(solution.codes, solution.values), rank, solution.log_score
+            )
 
 
-def _states(result: Result, codes: Ints, taken: set[str]) -> Columns:
-    listing = list_variables(result.graph.variables, result.queries.marginals)
-    return Columns(
-        "state", distinct(listing.names, taken, "variable"), codes[:, listing.ids], listing.domains
-    )
+def _moments(joint: RealJoint) -> tuple[list[str], Floats]:
+    """The means and the upper triangle of the covariance, with their names."""
+    names = joint.variables
+    rows, columns = np.triu_indices(len(names))
+    pairs = (f"cov({names[i]}, {names[j]})" for i, j in zip(rows.tolist(), columns.tolist(), strict=True))
+    numbers = np.concatenate([joint.mean, joint.cov[..., rows, columns]], axis=-1)
+    return [*(f"mean({name})" for name in names), *pairs], numbers
+
+
+def _states(result: Assignment | Samples, taken: set[str]) -> Sheet:
+    """A column per variable, in runs of discrete ones and of real ones."""
+    variables = result.graph.variables
+    listing = list_variables(variables, result.queries.marginals)
+    names, is_real = distinct(listing.names, taken, "variable"), variables.is_real[listing.ids]
+    sheet = []
+    for first, last in pairwise([0, *(np.flatnonzero(np.diff(is_real)) + 1).tolist(), len(names)]):
+        codes = result.codes[:, listing.ids[first:last]]
+        if result.values is not None and is_real[first:last].any():
+            values = np.where(codes < 0, np.nan, result.values[:, listing.ids[first:last]])
+            sheet.append(Columns("number", names[first:last], values))
+        else:
+            sheet.append(Columns("state", names[first:last], codes, listing.domains[first:last]))
+    return sheet
 
 
 def _marginals(post: Posterior, taken: set[str]) -> Columns:
@@ -148,6 +187,11 @@ def _marginals(post: Posterior, taken: set[str]) -> Columns:
     names = list(map("=".join, zip(listing.name_per_state(), listing.states(), strict=True)))
     values = [listing.probs(post)]
     for joint in post.joints:
+        if isinstance(joint, RealJoint):
+            entries, numbers = _moments(joint)
+            names += entries
+            values.append(numbers)
+            continue
         axes = zip(joint.given + joint.variables, joint.domains, strict=True)
         keys = product(*([f"{name}={label}" for label in domain.labels] for name, domain in axes))
         names += [conditional(key, len(joint.given)) for key in keys]
@@ -162,7 +206,7 @@ def page_sheet(page: Page) -> Sheet:
     score = score_name(result)
     taken = {score, "exact", "converged", "error"}
     answers = [
-        _marginals(result, taken) if isinstance(result, Posterior) else _states(result, result.codes, taken),
+        *([_marginals(result, taken)] if isinstance(result, Posterior) else _states(result, taken)),
         _number(score, getattr(result, score), result.rows),
         _flags(result, result.rows),
     ]

@@ -1,15 +1,15 @@
 """Results for people: a bar per state, and a closing line."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, product
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bpdsl.arrays import Floats, starts
-from bpdsl.inference.results import Assignment, Joint, Posterior, Result
-from bpdsl.report.layout import BRIEF_LINES, aligned, left_out, probability
-from bpdsl.report.listing import Listing, listings
+from bpdsl.arrays import Array, Floats, starts
+from bpdsl.inference.results import Assignment, Joint, Posterior, RealJoint, Result
+from bpdsl.report.layout import BRIEF_LINES, aligned, left_out, padded, probabilities, woven
+from bpdsl.report.listing import Listing, listings, objects
 from bpdsl.report.output import Output, Page
 from bpdsl.report.printable import one_line
 from bpdsl.report.summary import closing_line, joint_name, log_text
@@ -61,39 +61,75 @@ def write_batch(pages: Iterable[Page], output: Output) -> None:
     output.write(f"\n{', '.join(methods)}, {'exact' if exact else 'approximate'}\n")
 
 
-def _bars(probs: Floats, encoding: str) -> list[str]:
-    """A bar for each probability, in eighths of a character where the encoding has them."""
+@cache
+def _bars(encoding: str) -> Array:
+    """Line ends, from no bar to a full one, in eighths of a character where the encoding has them."""
     full, parts = ("█", ["", *"▏▎▍▌▋▊▉"]) if encoding.lower().startswith("utf") else ("#", [""])
-    bars = [
-        full * (steps // len(parts)) + parts[steps % len(parts)]
-        for steps in range(_BAR_WIDTH * len(parts) + 1)
-    ]
-    return list(map(bars.__getitem__, np.rint(np.nan_to_num(probs) * (len(bars) - 1)).astype(int).tolist()))
+    lengths = (divmod(steps, len(parts)) for steps in range(1, _BAR_WIDTH * len(parts) + 1))
+    return objects(["\n", *(f"  {full * whole}{parts[part]}\n" for whole, part in lengths)])
 
 
-def _chart(keys: Sequence[Sequence[str]], probs: Floats, output: Output) -> None:
-    numbers = list(map(probability, probs.tolist()))
-    output.write_lines(aligned([*keys, numbers, _bars(probs, output.encoding)]))
+def _chart(keys: Sequence[str | Sequence[str]], probs: Floats, output: Output) -> str:
+    """Lines of the keys, which are already padded, a probability and a bar."""
+    bars, numbers = _bars(output.encoding), probabilities(probs)
+    lengths = np.rint(np.nan_to_num(probs) * (len(bars) - 1)).astype(int)
+    # Before a bar a number has six characters, or it is 1.
+    width = max(map(len, probabilities(_widest(probs))))
+    gaps = objects(["", " " * (width - 6), " " * (width - 1)])[(lengths > 0) * (1 + (probs == 1))]
+    return woven(*keys, numbers.tolist(), gaps.tolist(), bars[lengths].tolist())
+
+
+def _widest(probs: Floats) -> Floats:
+    """A few of the probabilities, among which is the one with the longest text."""
+    return np.array([probs.max(), probs.min(where=probs > 0, initial=1.0)])
 
 
 def _write_marginals(post: Posterior, output: Output) -> None:
-    ids = post.queries.marginals
+    ids, variables = post.queries.marginals, post.graph.variables
     shown = len(ids)
     if output.brief:
-        sizes = post.graph.variables.sizes[ids[:BRIEF_LINES]]
+        sizes = variables.sizes[ids[:BRIEF_LINES]]
         lines = np.cumsum(np.where(sizes > _MANY_STATES, _LIKELIEST + 1, sizes))
         shown = int(np.searchsorted(lines, BRIEF_LINES, side="right"))
     for listing in listings(post, ids[:shown]):
-        states, probs, sizes = listing.states(), listing.probs(post), listing.sizes
-        if output.brief and sizes.max() > _MANY_STATES:
-            states, probs = _likeliest(listing, probs)
-            sizes = np.where(sizes > _MANY_STATES, _LIKELIEST + 1, sizes)
-        names = np.full(len(states), "", object)
-        names[starts(sizes)[:-1]] = listing.names
-        _chart([names.tolist(), states], probs, output)
-    if output.brief and shown and post.graph.variables.sizes[ids[:shown]].max() > _MANY_STATES:
+        write = _with_reals if variables.is_real[listing.ids].any() else _discrete_lines
+        output.write(write(post, listing, output))
+    if output.brief and shown and variables.sizes[ids[:shown]].max() > _MANY_STATES:
         output.write("... only the likeliest states are shown; --output FILE writes them all\n")
     output.write(left_out(len(ids) - shown, "variable") + "\n" * bool(len(ids)))
+
+
+def _line_counts(listing: Listing, output: Output) -> Array:
+    return np.where(output.brief & (listing.sizes > _MANY_STATES), _LIKELIEST + 1, listing.sizes)
+
+
+def _discrete_lines(post: Posterior, listing: Listing, output: Output) -> str:
+    probs, counts = listing.probs(post), _line_counts(listing, output)
+    if counts.sum() < len(probs):
+        labels, probs = _likeliest(listing, probs)
+        codes = np.arange(len(labels))
+    else:
+        labels, codes = listing.coded_states()
+    blank, *names = padded(["", *listing.names])
+    openings = objects([blank]).repeat(len(probs))
+    openings[starts(counts)[:-1]] = objects(names)
+    states = objects(f"  {label}  " for label in padded(labels))[codes]
+    return _chart([openings.tolist(), states.tolist()], probs, output)
+
+
+def _with_reals(post: Posterior, listing: Listing, output: Output) -> str:
+    """Each kind of variable is laid out by itself, and the lines are put back in order."""
+    from bpdsl.report.real_text import marginal_lines
+
+    is_real = post.graph.variables.is_real[listing.ids]
+    reals, others = np.flatnonzero(is_real), np.flatnonzero(~is_real)
+    lines = marginal_lines(post, listing.subset(reals) if len(others) else listing, output.encoding)
+    if len(others):
+        discrete = listing.subset(others)
+        owners = [reals.repeat(len(lines) // len(reals)), others.repeat(_line_counts(discrete, output))]
+        lines += _discrete_lines(post, discrete, output).split("\n")[:-1]
+        lines = objects(lines)[np.concatenate(owners).argsort(kind="stable")].tolist()
+    return "\n".join(lines) + "\n"
 
 
 def _likeliest(listing: Listing, probs: Floats) -> tuple[list[str], Floats]:
@@ -112,16 +148,20 @@ def _likeliest(listing: Listing, probs: Floats) -> tuple[list[str], Floats]:
     return states, np.concatenate(kept)
 
 
-def _write_joint(joint: Joint, output: Output) -> None:
+def _write_joint(joint: Joint | RealJoint, output: Output) -> None:
+    if isinstance(joint, RealJoint):
+        from bpdsl.report.real_text import write_joint
+
+        return write_joint(joint, output)
     shown = min(joint.probs.size, BRIEF_LINES) if output.brief else joint.probs.size
-    keys = islice(product(*(domain.labels for domain in joint.domains)), shown)
-    axes = zip(joint.given + joint.variables, zip(*keys, strict=True), strict=True)
+    axes = zip(joint.given + joint.variables, joint.domains, strict=True)
+    indices = np.unravel_index(np.arange(shown), joint.probs.shape)
+    keys = [
+        objects(f"  {key}" for key in padded([f"{name}={label}" for label in domain.labels]))[index].tolist()
+        for (name, domain), index in zip(axes, indices, strict=True)
+    ]
     output.write(one_line(joint_name(joint)) + "\n")
-    _chart(
-        [[""] * shown, *([f"{name}={label}" for label in labels] for name, labels in axes)],
-        joint.probs.flat[:shown],
-        output,
-    )
+    output.write(_chart([*keys, "  "], joint.probs.flat[:shown], output))
     output.write(left_out(joint.probs.size - shown, "row") + "\n")
 
 
@@ -133,7 +173,7 @@ def _write_assignments(best: Assignment, output: Output) -> None:
     for index, listing in enumerate(listings(best, shown)):
         columns = [
             listing.names,
-            *([label or "?" for label in listing.labels(each.codes)] for each in solutions),
+            *([label or "?" for label in listing.labels(each.codes, each.values)] for each in solutions),
         ]
         if output.ranked and not index:
             tops = [(f"#{rank}", log_text(each.log_score)) for rank, each in enumerate(solutions, 1)]
@@ -145,10 +185,17 @@ def _write_assignments(best: Assignment, output: Output) -> None:
     output.write(left_out(len(best.solutions) - len(solutions), "solution") + "\n" * bool(len(ids)))
 
 
+def _table_numbers(values: Array) -> Array:
+    cells, is_finite = probabilities(values.astype(np.float64)), np.isfinite(values)
+    is_other = is_finite & ((values < 0) | (values > 1))
+    cells[is_other], cells[~is_finite] = objects(map(log_text, values[is_other].tolist())), ""
+    return cells
+
+
 def _write_table(sheets: "Iterable[Sheet]", output: Output) -> None:
     from bpdsl.report.sheets import Spelling, header, spelt_rows
 
-    spelling = Spelling(list, number=lambda value: probability(value) if 0 <= value <= 1 else log_text(value))
+    spelling = Spelling(list, _table_numbers)
     written = total = hidden = 0
     for sheet in sheets:
         total += len(sheet[0].values)
@@ -156,7 +203,7 @@ def _write_table(sheets: "Iterable[Sheet]", output: Output) -> None:
             sheet = [columns._replace(values=columns.values[: _BRIEF_ROWS - written]) for columns in sheet]
         names = header(sheet)
         for rows in spelt_rows(sheet, spelling):
-            columns = list(zip(*chain([] if written else [names], rows), strict=True))
+            columns = (rows if written else np.vstack([objects(names), rows])).T.tolist()
             if output.brief and len(columns) > _BRIEF_COLUMNS:  # the last ones say how each row fared
                 hidden = len(columns) - _BRIEF_COLUMNS
                 del columns[_BRIEF_COLUMNS - 4 : -4]

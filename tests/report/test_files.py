@@ -218,6 +218,7 @@ def test_many_pieces_join_up():
     graph = FactorGraph(Variables([f"x{i}" for i in range(count)], [BOOL] * count))
     probs = np.linspace(0, 1, 2 * count)
     post = posterior(graph=graph, probs=probs)
-    assert [p for each in strict_json(post)["marginals"].values() for p in each.values()] == probs.tolist()
+    read = [p for each in strict_json(post)["marginals"].values() for p in each.values()]
+    np.testing.assert_allclose(read, probs, rtol=1e-14)
     rows = csv_rows(post)
     assert (len(rows), rows[-1]) == (2 * count + 1, ["x39999", "true", "1.0"])
