@@ -1,37 +1,43 @@
 """Planning an exact query: shrink it, order it, price it, and refuse it if it does not fit."""
 
 import math
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Callable, Iterator
+from itertools import chain, product, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from bpdsl import jit, limits
-from bpdsl.arrays import Bools, Ints
+from bpdsl.arrays import Bools, Floats, Ints
 from bpdsl.errors import LimitError
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine, is_random
 from bpdsl.inference.options import Options
 from bpdsl.plan import greedy
 from bpdsl.plan import order as orders
+from bpdsl.plan.cutset import Cut, bytes_of, deeper_cuts, memory_saved, work_divided
 from bpdsl.plan.flat import FlatGraph
 from bpdsl.plan.greedy import Order
 from bpdsl.plan.incidence import breadth_first
-from bpdsl.plan.program import ENTRIES, KEPT, MAXIMISED, SIZE, SUMMED, VARIABLE, Goal, Program, build_program
+from bpdsl.plan.program import KEPT, MAXIMISED, SUMMED, VARIABLE, Goal, Program, build_program
 from bpdsl.plan.separation import restricted_to, without_separated
-from bpdsl.plan.simplify import ADDRESS, FIRST, LAST, Problem, Request, simplify
+from bpdsl.plan.simplify import LAST, Problem, Request, simplify
 
 NONE: Bools = np.empty(0, bool)
 
 AUTO_COST = 8e9  # cluster entries up to which `auto` is exact: some tens of seconds
+_COST_PER_SECOND = 1e8  # the same, under a time limit
 _MOST_COST = 1e13  # the same when an exact method is asked for by name: hours
 _MOST_HASTY, _MOST_HASTY_TRACED = 3e7, 1e6  # cluster entries of a first order that is taken as it is
 _WORTH_SEPARATING = 3e5
 _MOST_SCANNED = 5e8  # table entries, in the search for zeros
 _PLANNING_BYTES = 400  # per edge of the graph
-_MOST_SLICES = 4096
 _MOST_SLICING_OVERHEAD = 32
+_TASK_COST, _TASK_COST_PER_STEP = (
+    2e7,
+    2e3,
+)  # multiplications that take as long as a slice's overhead on a worker
+_SLICES_PER_SLOT = 8
 _LARGE = 12_000  # variables, from which a sample of the graph is priced before the whole
 _SAMPLE = 3000
 _ALTERNATIVES = "observe more or ask for less; the method bp approximates marginals and one best assignment"
@@ -64,6 +70,7 @@ class Plan(NamedTuple):
     cost: float = 0.0  # multiplications, over all the slices
     bytes: float = 0.0
     is_partial: bool = False  # separated parts are left out, so the root is not Z
+    is_shared: bool = False  # its slices are for a cluster's workers
 
 
 def plan_exact(
@@ -71,10 +78,11 @@ def plan_exact(
 ) -> Plan:
     """With `rows`, for passes over so many rows at once; `runs` is how often the plan will be used."""
     question = engine.fingerprint(case, task.marginals, task.maximised, task.believed)
-    settings = options.method == "auto", options.order, options.memory, rows, runs, jit.compiled
+    slots = options.cluster and options.cluster.slots
+    settings = most_cost(options), options.order, options.memory, rows, runs, jit.compiled, slots
     key = question, task.kept, task.sampled, task.may_separate, settings
     plan: Plan | None = engine.recall(key)
-    if plan is None or not limits.fits(plan.bytes, options.memory):
+    if plan is None or not _fits(plan, options):
         # Ties and seeded draws follow the plan, so theirs may not depend on what has run before.
         is_thorough = jit.compiled and not task.is_traced
         plan = _plan(engine, case, task, options, rows, runs, is_thorough)
@@ -83,15 +91,28 @@ def plan_exact(
     return plan
 
 
+def most_cost(options: Options) -> float:
+    """The cluster entries that an exact answer may take. A cluster's `auto` affords so many per slot."""
+    if options.method != "auto":
+        return _MOST_COST
+    affordable = max(_COST_PER_SECOND * options.time_left(), 1.0)
+    own = AUTO_COST if affordable >= AUTO_COST else 2.0 ** math.floor(math.log2(affordable))
+    return own if options.cluster is None else min(own * options.cluster.slots, _MOST_COST)
+
+
+def _fits(plan: Plan, options: Options) -> bool:
+    return plan.bytes <= options.cluster.memory if plan.is_shared else limits.fits(plan.bytes, options.memory)
+
+
 def _plan(
     engine: Engine, case: Case, task: Task, options: Options, rows: int, runs: int, is_thorough: bool
 ) -> Plan:
-    most_cost = AUTO_COST if options.method == "auto" else _MOST_COST
+    budget = most_cost(options)
     flat = flat_graph(engine)
     jit.expect(len(flat.factors.edges.scope) * 6e-5)
-    wanted = _wanted(engine, task)
+    wanted = wanted_by(engine, task)
     if len(flat.factors.sizes) > _LARGE and options.order == "auto":
-        _price_a_sample(flat, case, wanted, task.may_separate, most_cost)
+        _price_a_sample(flat, case, wanted, task.may_separate, budget)
     needed = _PLANNING_BYTES * len(flat.factors.edges.scope)
     if options.memory and needed > max(options.memory, 2**24):
         raise _too_large(needed, "to plan", options.memory)
@@ -104,34 +125,91 @@ def _plan(
         orders.NAMED_HEURISTICS.get(options.order) if isinstance(options.order, str) else greedy.MIN_FILL
     )
 
-    def quick_order(problem: Problem) -> tuple[Problem, Ints, Ints, Order]:
-        fate, phase = _fates(engine, problem, task, options)
+    def quick_order(problem: Problem) -> tuple[Problem, Ints, Order]:
+        phase = _fates(engine, problem, task, options)[1]
         if heuristic is None:
-            return problem, fate, phase, orders.first_order(problem, phase, most_cost)
-        return problem, fate, phase, orders.one_order(problem, phase, heuristic, most_cost)
+            return problem, phase, orders.first_order(problem, phase, budget)
+        return problem, phase, orders.one_order(problem, phase, heuristic, budget)
 
-    whole, fate, phase, order = quick_order(problem)
+    whole, phase, order = quick_order(problem)
     if task.may_separate and order.cost > _WORTH_SEPARATING:
         problem = without_separated(flat, whole, wanted)
         if problem is not whole:
-            problem, fate, phase, order = quick_order(problem)
+            problem, phase, order = quick_order(problem)
     if order.cost * runs > (_MOST_HASTY_TRACED if task.is_traced else _MOST_HASTY) and not is_thorough:
         jit.expect(math.inf)
         return _plan(engine, case, task, options, rows, runs, True)
     if heuristic is None and is_thorough and orders.is_worth_a_search(order, runs):
         # Other values of the same observed variables mostly leave the same structure.
         arrays = problem.sizes, problem.leaves[:, LAST], problem.axes[:, 0], phase
-        key = *(array.tobytes() for array in arrays), most_cost, runs
-        order = engine.recall(key) or orders.search(problem, phase, order, most_cost, runs)
+        key = *(array.tobytes() for array in arrays), budget, runs
+        order = engine.recall(key) or orders.search(problem, phase, order, budget, runs)
         engine.remember(key, order, 2 * problem.axes.nbytes)
+    return plan_in_order(engine, problem, order, task, options, budget, is_partial=problem is not whole)
+
+
+def plan_in_order(
+    engine: Engine,
+    problem: Problem,
+    order: Order,
+    task: Task,
+    options: Options,
+    most_cost: float,
+    is_partial: bool = False,
+) -> Plan:
+    """The program of an order, with a cutset where memory is short or a cluster is quicker with one."""
     if order.cost > most_cost:
         raise _too_wide(order, most_cost)
+    flat, fate = engine.flat, _fates(engine, problem, task, options)[0]
     goal = Goal(fate, task.marginals, task.believed, task.is_traced)
-    program = build_program(flat.factors, flat.pool.facts.smallest, problem, order.vertices, goal)
-    plan = Plan(problem, program, order.width, (), program.cost, _bytes(program), problem is not whole)
-    if limits.fits(plan.bytes, options.memory):
-        return plan
-    return _with_cutset(flat, plan, order, goal, task, options.memory or limits.free_memory(), 3 * most_cost)
+    whole = Cut((), 1, _program(flat, problem, order.vertices, goal))
+
+    def deeper(cut: Cut, gain: Callable[[Program], Floats]) -> Iterator[Cut]:
+        eligible = fate[order.vertices] == (MAXIMISED if len(task.maximised) else SUMMED)
+        eligible &= (problem.variable[-1:] >= 0).all()
+        rank = np.argsort(order.vertices)
+        return deeper_cuts(
+            cut,
+            eligible,
+            lambda sizes: _program(flat, problem._replace(sizes=sizes[rank]), order.vertices, goal),
+            gain,
+        )
+
+    def within(memory: int) -> Cut | None:
+        most = min(3 * most_cost, _MOST_SLICING_OVERHEAD * whole.cost)
+        cuts = chain([whole], takewhile(lambda cut: cut.cost <= most, deeper(whole, memory_saved)))
+        return next((cut for cut in cuts if bytes_of(cut.program) <= memory), None)
+
+    needed, memory = bytes_of(whole.program), 0
+    cut: Cut | None = whole
+    if not limits.fits(needed, options.memory):
+        memory = options.memory or limits.free_memory()
+        cut = within(memory)
+    is_shared = False
+    if options.cluster is not None:
+        slots, duration = options.cluster.slots, cut.cost if cut else math.inf
+        if duration > _TASK_COST and (first := within(options.cluster.memory)):
+            finer = takewhile(lambda cut: cut.slices <= _SLICES_PER_SLOT * slots, deeper(first, work_divided))
+            quickest = min([first, *finer], key=lambda cut: _duration(cut, slots))
+            if _duration(quickest, slots) < duration:
+                cut, duration, is_shared = quickest, _duration(quickest, slots), True
+        # The larger budget holds only as far as the work really divides.
+        if options.method == "auto" and order.cost * min(duration / whole.cost, 1) > most_cost / slots:
+            raise _too_wide(order, most_cost / slots)
+    if cut is None:
+        raise _too_large(needed, f"width {order.width}", memory)
+    size = bytes_of(cut.program)
+    return Plan(problem, whole.program, order.width, cut.variables, cut.cost, size, is_partial, is_shared)
+
+
+def _duration(cut: Cut, slots: int) -> float:
+    """On a cluster, in multiplications."""
+    each = cut.program.cost + _TASK_COST + _TASK_COST_PER_STEP * len(cut.program.steps)
+    return math.ceil(cut.slices / slots) * each
+
+
+def _program(flat: FlatGraph, problem: Problem, order: Ints, goal: Goal) -> Program:
+    return build_program(flat.factors, flat.pool.facts.smallest, problem, order, goal)
 
 
 def flat_graph(engine: Engine) -> FlatGraph:
@@ -158,32 +236,38 @@ def slices(engine: Engine, case: Case, task: Task, plan: Plan) -> Iterator[tuple
     if not plan.cutset:
         yield case, plan
         return
-    flat, whole = engine.flat, plan.problem
-    rank = np.zeros(len(flat.factors.sizes), np.int64)
+    yield from filter(
+        None, (one_slice(engine, case, task, plan, each) for each in cutset_states(engine, plan))
+    )
+
+
+def cutset_states(engine: Engine, plan: Plan) -> Iterator[tuple[int, ...]]:
+    whole, state_start = plan.problem, engine.flat.factors.state_start
+    return product(*(whole.kept[state_start[v] :][: whole.left[v]].tolist() for v in plan.cutset))
+
+
+def one_slice(
+    engine: Engine, case: Case, task: Task, plan: Plan, states: tuple[int, ...]
+) -> tuple[Case, Plan] | None:
+    """None if the cutset plainly cannot have these states."""
+    flat = engine.flat
+    observed = np.full(len(flat.factors.sizes), -1, np.int32)
+    observed[: len(case.observed)] = case.observed
+    observed[list(plan.cutset)] = states
+    part = Case(observed, case.soft)
+    problem = shrink(flat, part, wanted_by(engine, task), task.believed, flat.entries < _MOST_SCANNED, 1)
+    if plan.is_partial:
+        problem = restricted_to(problem, np.isin(problem.variable, plan.problem.variable))
+    if problem.log_constant == -math.inf:
+        return None
+    rank = np.zeros(len(observed), np.int64)
     rank[plan.program.ranks[:, VARIABLE]] = np.arange(len(plan.program.ranks))
-    for states in product(*(whole.kept[flat.factors.state_start[v] :][: whole.left[v]] for v in plan.cutset)):
-        observed = np.full(len(rank), -1, np.int32)
-        observed[: len(case.observed)] = case.observed
-        observed[list(plan.cutset)] = states
-        part = Case(observed, case.soft)
-        problem = shrink(flat, part, _wanted(engine, task), task.believed, flat.entries < _MOST_SCANNED, 1)
-        if plan.is_partial:
-            problem = restricted_to(problem, np.isin(problem.variable, whole.variable))
-        fate = _fates(engine, problem, task, Options())[0]
-        goal = Goal(fate, task.marginals, task.believed, task.is_traced)
-        if problem.log_constant > -math.inf:
-            order = np.argsort(rank[problem.variable])
-            yield (
-                part,
-                Plan(
-                    problem,
-                    build_program(flat.factors, flat.pool.facts.smallest, problem, order, goal),
-                    plan.width,
-                ),
-            )
+    goal = Goal(_fates(engine, problem, task, Options())[0], task.marginals, task.believed, task.is_traced)
+    program = _program(flat, problem, np.argsort(rank[problem.variable]), goal)
+    return part, Plan(problem, program, plan.width, cost=program.cost)
 
 
-def _wanted(engine: Engine, task: Task) -> Bools:
+def wanted_by(engine: Engine, task: Task) -> Bools:
     if len(task.marginals) or len(task.maximised):
         return task.marginals if len(task.marginals) else task.maximised
     wanted = np.full(len(engine.sizes), task.sampled)
@@ -275,40 +359,3 @@ def _too_large(needed: float, detail: str, memory: int) -> TooCostly:
     sizes = map(limits.format_size, (needed, memory))
     message = "an exact answer needs {} ({detail}), over the memory limit of {}".format(*sizes, detail=detail)
     return TooCostly(message, hint=f"allow more memory, {_ALTERNATIVES}")
-
-
-def _bytes(program: Program) -> float:
-    """The workspace and the program, with room for the operands of one matrix product."""
-    return 8.0 * (program.memory + min(program.memory, program.dearest) // 2 + 12 * len(program.tensors))
-
-
-def _with_cutset(
-    flat: FlatGraph, plan: Plan, order: Order, goal: Goal, task: Task, memory: int, most_cost: float
-) -> Plan:
-    """Fix the variables that take part in the most memory, one by one, until the rest fits."""
-    sizes, program, cutset, count = plan.problem.sizes.copy(), plan.program, [], 1
-    fate = goal.fate[order.vertices]
-    eligible = (fate == (MAXIMISED if len(task.maximised) else SUMMED)) & (
-        plan.problem.variable[-1:] >= 0
-    ).all()
-    while _bytes(program) > memory:
-        tensors = program.tensors
-        lengths = tensors[:, LAST] - tensors[:, FIRST]
-        weight = np.repeat(tensors[:, ENTRIES] * (tensors[:, ADDRESS] >= 0), lengths)
-        saving = (
-            np.bincount(program.axes[:, 0], weight, len(sizes)) * (1 - 1 / program.ranks[:, SIZE]) * eligible
-        )
-        if saving.any():
-            chosen = order.vertices[saving.argmax()]
-            count, sizes[chosen] = count * int(sizes[chosen]), 1
-            cutset.append(int(plan.problem.variable[chosen]))
-            problem = plan.problem._replace(sizes=sizes)
-            program = build_program(flat.factors, flat.pool.facts.smallest, problem, order.vertices, goal)
-        cost = count * program.cost
-        if (
-            not saving.any()
-            or count > _MOST_SLICES
-            or cost > min(most_cost, _MOST_SLICING_OVERHEAD * plan.cost)
-        ):
-            raise _too_large(plan.bytes, f"width {plan.width}", memory)
-    return plan._replace(cutset=tuple(cutset), cost=count * program.cost, bytes=_bytes(program))
