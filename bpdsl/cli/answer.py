@@ -53,12 +53,14 @@ def answer(command: str, given: dict[str, Any]) -> int:
             result = model.sample(given["count"], evidence, query=query, **options)
     with destination.open(ranked=bool(given.get("top"))) as output:
         write_result(result, destination.format, output)
-    if destination.format not in ("text", "json") and (result.trace or result.history):
+    if destination.format not in ("text", "json", "html") and (result.trace or result.history):
         from bpdsl.report.diagnostics import write_diagnostics
 
         write_diagnostics(result, Output(sys.stderr.buffer, encoding=sys.stderr.encoding))
     if not result.exact:
         say(f"note: the answer is approximate: {closing_line(result).replace(', approximate', '', 1)}")
+        if result.reason:
+            say(f"note: {result.reason}")
     return NOT_CONVERGED if result.failed else 0
 
 
@@ -68,8 +70,8 @@ def _refuse_conflicts(given: dict[str, Any], format: str, is_batch: bool) -> Non
     for name in ("top", "trace", "history") if is_batch else ():
         if given.get(name):
             raise UsageError(f"--{name} is for a single query, not for --batch")
-    if given.get("top") and format in ("uai", "png"):
-        raise UsageError(f"a {format} file holds one assignment, so it does not go with --top")
+    if given.get("top") and format in ("uai", "png", "svg"):
+        raise UsageError(f"a .{format} file holds one assignment, so it does not go with --top")
     if given["query"] and format == "uai":
         raise UsageError("a UAI result file holds every variable, so it does not go with -q")
 
@@ -92,17 +94,7 @@ def _query_for(destination: Destination, question: Question) -> Any:
     """What to compute, where the format has a say in that."""
     if destination.format == "uai":
         return Queries(np.zeros(0, np.int64)) if destination.extension == ".pr" else None
-    if destination.format != "png":
-        return question.query
-    from bpdsl.report.picture import pixel_grid
-
-    graph = question.model.graph
-    asked = read_queries(graph.variables, question.query) or graph.queries
-    grids = (
-        name for name, axes in graph.variables.axes.items() if len(axes) == 2 and name in graph.variables
-    )
-    pixels = asked.marginals if asked else graph.variables.ids(grids)
-    return Queries(pixel_grid(graph.variables, pixels).ravel())
+    return question.query
 
 
 def explain(given: dict[str, Any]) -> int:

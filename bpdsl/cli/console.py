@@ -1,9 +1,13 @@
 """Standard error: notes, warnings and the progress bar."""
 
+import os
+import re
 import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Self
+
+import click
 
 from bpdsl.report.printable import printable
 
@@ -11,12 +15,20 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _PATIENCE = 0.5  # seconds before a bar appears
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan", "help": "green"}
+_HEADWORD = rf"(?m)(?:^|(?<=: )(?=error:))({'|'.join(_COLOURS)}):"
 
 
 def say(text: str) -> None:
     if sys.stderr is not None:
         with suppress(OSError):
-            print(printable(text), file=sys.stderr, flush=True)
+            print(_coloured(printable(text)), file=sys.stderr, flush=True)
+
+
+def _coloured(text: str) -> str:
+    if not sys.stderr.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    return re.sub(_HEADWORD, lambda word: click.style(word[0], _COLOURS[word[1]], bold=True), text)
 
 
 class ProgressBar:

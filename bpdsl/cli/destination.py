@@ -15,16 +15,20 @@ _BY_EXTENSION = {
     ".npz": "npz",
     ".parquet": "parquet",
     ".png": "png",
+    ".svg": "svg",
+    ".html": "html",
+    ".htm": "html",
     **dict.fromkeys((".mar", ".pr", ".map", ".mpe", ".mmap"), "uai"),
 }
 _ANY_TEXT = ("", ".txt")
 _NEEDING_EXTRAS = {"parquet": "bpdsl.report.parquet", "png": "bpdsl.report.picture"}
 _FORMATS = {  # the first is the default
-    "run": ("text", "json", "csv", "uai", "npz", "parquet", "png"),
-    "map": ("text", "json", "csv", "uai", "npz", "parquet", "png"),
+    "run": ("text", "json", "csv", "uai", "npz", "parquet", "png", "svg", "html"),
+    "map": ("text", "json", "csv", "uai", "npz", "parquet", "png", "svg", "html"),
     "sample": ("csv", "text", "json", "npz", "parquet"),
     "a batch": ("csv", "text", "json", "npz", "parquet"),
     "check": ("text", "json"),
+    "draw": ("svg", "png"),
 }
 
 
@@ -78,8 +82,9 @@ def _choose_format(task: str, format: str | None, kind: str, allowed: Collection
     if format and implied and format != implied:
         raise UsageError(f"--format {format} does not go with a {kind} file")
     if not (format or implied or kind in _ANY_TEXT):
-        known = ", ".join([".txt", *(each for each, name in _BY_EXTENSION.items() if name in allowed)])
-        raise UsageError(f"no format is known by the extension {kind}", hint=f"use {known}, or give --format")
+        known = ", ".join(each for each, name in _BY_EXTENSION.items() if name in allowed)
+        hint = f"use .txt, {known}, or give --format" if "text" in allowed else f"use {known}"
+        raise UsageError(f"no format is known by the extension {kind}", hint=hint)
     chosen = format or implied or ("text" if kind else next(iter(allowed)))
     if chosen not in allowed:
         raise UsageError(

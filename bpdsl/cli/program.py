@@ -31,6 +31,13 @@ class Program(click.Group):
         finally:
             gc.freeze()
 
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        """Let the shell complete file names. Each reader checks its own file, and says more than click."""
+        for parameter in cmd.params:
+            if isinstance(parameter, click.Argument) or parameter.metavar == "FILE":
+                parameter.type = click.Path(readable=False)
+        super().add_command(cmd, name)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 

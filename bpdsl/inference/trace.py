@@ -1,12 +1,12 @@
 """Every message in order, on the graph as written: unary factors and variables send theirs too."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from bpdsl.arrays import Floats
+from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.arrays.factors import along, log_parameters, messages_from, normalised
 from bpdsl.backends.arrays.sweeper import quiet
 from bpdsl.backends.loops.priors import multiply, restricted
@@ -15,6 +15,8 @@ from bpdsl.errors import LimitError
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.results import Message
+from bpdsl.ir import FactorGraph
+from bpdsl.ir.blocks import BaseBlock
 from bpdsl.plan.groups import FoldGroup, TableGroup
 from bpdsl.plan.messages import Group, MessageLayout, message_groups
 from bpdsl.plan.schedule import find_forest
@@ -30,16 +32,27 @@ class _Factor(NamedTuple):
     member: int
 
 
-def _factors(engine: Engine, groups: list[Group]) -> list[_Factor]:
-    if sum(block.scope.size for block in engine.graph.blocks) > _MOST_EDGES:
+def factor_labels(block: BaseBlock, which: "Ints | slice" = slice(None)) -> list[str]:
+    return [f"P({label})" if block.conditional else label for label in block.labels(which)]
+
+
+def trace_names(graph: FactorGraph) -> tuple[dict[int, str], list[str]]:
+    """The names of the variables that have a factor, and of the factors. No two are the same."""
+    if sum(block.scope.size for block in graph.blocks) > _MOST_EDGES:
         raise LimitError(
             f"a trace is limited to graphs of {_MOST_EDGES:,} edges", hint="history summarises each iteration"
         )
-    names = [
-        f"P({label})" if block.conditional else label
-        for block in engine.graph.blocks
-        for label in block.labels()
-    ]
+    joined = {v for block in graph.blocks for v in block.scope.ravel().tolist()}
+    variables = {v: graph.variables.label(v) for v in joined}
+    uses, factors = Counter(variables.values()), []
+    for label in (label for block in graph.blocks for label in factor_labels(block)):
+        uses[label] += 1
+        factors.append(label if uses[label] == 1 else f"{label} ({uses[label]})")
+    return variables, factors
+
+
+def _factors(engine: Engine, groups: list[Group]) -> list[_Factor]:
+    names = trace_names(engine.graph)[1]
     return [
         _Factor(names[origin], scope, group, member)
         for group in groups

@@ -16,6 +16,8 @@ _MODULES = {
     "npz": "npz",
     "parquet": "parquet",
     "png": "picture",
+    "svg": "picture",
+    "html": "html.page",
 }
 
 
@@ -25,7 +27,7 @@ def write_result(result: "Result", format: str, output: "Output") -> None:
 
 
 def write_batch(pages: "Iterable[Page]", format: str, output: "Output") -> None:
-    """Write a batch, holding one page at a time. The formats `uai` and `png` have no room for one."""
+    """Write a batch, holding one page at a time. Pictures, reports and `uai` have no room for one."""
     _module(format).write_batch(pages, output)
 
 

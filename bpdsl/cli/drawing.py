@@ -1,0 +1,28 @@
+"""The command `draw`."""
+
+from typing import Any
+
+import numpy as np
+
+from bpdsl.cli.console import say
+from bpdsl.cli.destination import Destination
+from bpdsl.cli.question import read_question
+from bpdsl.inference.case import read_case, read_queries
+from bpdsl.report.picture import encoded
+from bpdsl.report.pictures.models import NO_CENTRE, draw_model
+
+
+def draw(given: dict[str, Any]) -> int:
+    destination = Destination("draw", None, given["output"])
+    model, evidence, query, *_ = read_question(given, destination, follows_model_queries=False)
+    graph, centre = model.graph, NO_CENTRE
+    if asked := read_queries(graph.variables, query):
+        joined = [variable for joint in asked.joints for variable in joint.variables + joint.given]
+        centre = np.concatenate([asked.marginals, np.array(joined, np.int64)])
+    drawing = draw_model(graph, read_case(graph, evidence, None), given["view"], centre)
+    content = encoded(drawing.page(), f".{destination.format}", drawing.title)
+    with destination.open() as output:
+        output.file.write(content)
+    if drawing.cut and not query:
+        say(f"note: {drawing.cut} -q NAME draws what is around another variable.")
+    return 0

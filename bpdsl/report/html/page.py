@@ -1,0 +1,154 @@
+"""The report's sections. Each has a bounded size, and says what it leaves out."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from hashlib import sha256
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from bpdsl.errors import listing
+from bpdsl.inference.case import Case
+from bpdsl.inference.results import Assignment, Posterior, Result
+from bpdsl.report.html.elements import element, figure, table
+from bpdsl.report.html.stepper import stepper
+from bpdsl.report.layout import count_of
+from bpdsl.report.listing import list_variables
+from bpdsl.report.output import Output
+from bpdsl.report.pictures.models import draw_model, sizes_line, usual_view
+from bpdsl.report.pictures.results import Card, assigned, result_cards, verdict
+from bpdsl.report.pictures.scene import shortened
+from bpdsl.report.pictures.series import history_cards
+from bpdsl.report.pictures.unrolled import observed_state
+from bpdsl.report.summary import facts, log_text
+
+_MOST_CARDS = 700
+_MOST_DRAWN = 250  # variables
+_MOST_OBSERVED, _MOST_OF_AN_ARRAY = 200, 12
+_MOST_SOLUTIONS, _MOST_DIFFERENCES = 20, 100
+_WORTH_A_FILTER = 12  # cards
+_FILTER = '<p><input id="filter" type="search" placeholder="Filter by name" aria-label="Filter by name"></p>'
+
+
+def write_result(result: Result, output: Output) -> None:
+    case, cards = _case(result), result_cards(result, _MOST_CARDS)
+    is_best = isinstance(result, Assignment)
+    sections = {
+        "Assignment" if is_best else "Marginals": _note(cards.cut)
+        + _FILTER * (len(cards.marginals) > _WORTH_A_FILTER)
+        + _cards(cards.marginals),
+        "Joints": _cards(cards.joints),
+        "Solutions": _solutions(result) if isinstance(result, Assignment) and output.ranked else "",
+        "Evidence": _evidence(result, case),
+        "Model": _model(result, case),
+        "Messages": "" if result.trace is None else stepper(result, case),
+        "Diagnostics": _diagnostics(result),
+    }
+    sections = {name: content for name, content in sections.items() if content}
+    style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
+    digest = b64encode(sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    name = shortened(result.graph.name)
+    output.write_lines(
+        [
+            '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+            f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            '<link rel="icon" href="data:,">',
+            element("title", name + " (approximate)" * (not result.exact)),
+            f"<style>\n{style}</style>\n</head>\n<body>\n<header>",
+            element("h1", name),
+            element("p", sizes_line(result.graph), "faint"),
+            element(
+                "p", verdict(result), "verdict" if result.exact and not result.failed else "verdict doubt"
+            ),
+            "<nav>" + " ".join(f'<a href="#{each.lower()}">{each}</a>' for each in sections) + "</nav>",
+            "</header>",
+            *(
+                f'<section id="{each.lower()}"><h2>{each}</h2>\n{sections[each]}</section>'
+                for each in sections
+            ),
+            f"<script>{script}</script>\n</body>\n</html>",
+        ]
+    )
+
+
+def _case(result: Result) -> Case:
+    """The evidence, with the observed numbers read back from the result."""
+    variables = result.graph.variables
+    if not variables.has_reals or not isinstance(result, Posterior):
+        return Case(result.observed, values=getattr(result, "values", None))
+    seen = np.flatnonzero(variables.is_real & (result.observed >= 0))
+    values = np.full(variables.count, np.nan)
+    values[seen] = result.probs(seen, 2)[:, 0]
+    return Case(result.observed, values=values)
+
+
+def _note(text: str) -> str:
+    return element("p", text, "cut") if text else ""
+
+
+def _cards(cards: list[Card]) -> str:
+    figures = "".join(figure(card.scene, name=card.name) for card in cards)
+    return f'<div class="cards">\n{figures}</div>' if cards else ""
+
+
+def _solutions(best: Assignment) -> str:
+    """A column for each, over the variables in which they differ."""
+    variables, solutions = best.graph.variables, best.solutions[:_MOST_SOLUTIONS]
+    ids = best.queries.marginals
+    differing = ids[np.any([each.codes[ids] != best.codes[ids] for each in solutions], axis=0)]
+    shown = list_variables(variables, differing[:_MOST_DIFFERENCES])
+    rows = [["log score", *(log_text(each.log_score) for each in solutions)]] + [
+        [shortened(name), *(shortened(assigned(each, variable, domain)[0]) for each in solutions)]
+        for name, variable, domain in zip(shown.names, shown.ids[:, None], shown.domains, strict=True)
+    ]
+    about = (
+        f"{len(solutions)} of {count_of(len(best.solutions), 'solution')}, "
+        f"on {len(shown.ids)} of the {count_of(len(differing), 'variable')} in which these differ."
+    )
+    return element("p", about, "faint") + table(rows, ["", *(f"#{k + 1}" for k in range(len(solutions)))])
+
+
+def _evidence(result: Result, case: Case) -> str:
+    graph = result.graph
+    seen = np.flatnonzero(case.observed[: graph.variables.visible] >= 0)
+    if not len(seen):
+        return element("p", "No variable is observed.", "faint")
+    bounds = np.searchsorted(seen, graph.variables.first)
+    owners = np.flatnonzero(np.diff(bounds))
+    rows = []
+    for owner in owners[:_MOST_OBSERVED].tolist():
+        group, own = graph.variables.group_at(owner), seen[bounds[owner] : bounds[owner + 1]]
+        first = own[: _MOST_OF_AN_ARRAY + 1].tolist()
+        states = [observed_state(graph, case, variable) for variable in first]
+        if len(own) < group.size:
+            states = [
+                f"{shortened(group.label(v))} = {state}" for v, state in zip(first, states, strict=True)
+            ]
+        count = f" ({len(own):,} of {group.size:,} elements)" if group.axes else ""
+        rows.append([shortened(group.name) + count, listing(states, _MOST_OF_AN_ARRAY)])
+    cut = f"Only the first {len(rows)} of {len(owners):,} observed names are shown."
+    return _note(cut if len(rows) < len(owners) else "") + table(rows, ["variable", "observed as"])
+
+
+def _model(result: Result, case: Case) -> str:
+    drawing = draw_model(result.graph, case, usual_view(result.graph), most=_MOST_DRAWN)
+    return _note(drawing.cut) + f'<div class="zoomable">{figure(drawing.scene, drawing.title)}</div>'
+
+
+def _diagnostics(result: Result) -> str:
+    history = [Card("", scene) for scene in history_cards(result.history)] if result.history else []
+    return table(_facts(facts(result))) + _cards(history)
+
+
+def _facts(about: dict[str, Any]) -> Iterator[list[str]]:
+    for key, value in about.items():
+        name = key.replace("log_z", "log Z").replace("_", " ")
+        if isinstance(value, dict):
+            yield from _facts(value)
+        elif isinstance(value, bool):
+            yield [name, "yes" if value else "no"]
+        elif value is not None and value != "":
+            yield [name, log_text(value) if isinstance(value, float) else str(value)]

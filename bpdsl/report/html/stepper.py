@@ -1,0 +1,81 @@
+"""The trace on the factor graph: the picture, the controls, and the messages as data for `page.js`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bpdsl.inference.case import Case
+from bpdsl.inference.results import Result
+from bpdsl.inference.trace import trace_names
+from bpdsl.report.html.elements import element, figure
+from bpdsl.report.layout import probability
+from bpdsl.report.pictures.models import draw_model
+from bpdsl.report.pictures.scene import legible, shortened
+
+_MOST_DRAWN = 150  # variables
+_MOST_BYTES = 2_000_000
+_MOST_STATES = 16
+
+_CONTROLS = """<div class="controls">
+<button id="first" title="Home">First</button>
+<button id="previous" title="Left arrow">Previous</button>
+<button id="next" title="Right arrow">Next</button>
+<button id="last" title="End">Last</button>
+<button id="round" title="Shift and right arrow">Next iteration</button>
+<button id="play" title="P">Play</button>
+<input id="position" type="range" min="0" value="0" aria-label="Message">
+</div>
+<p class="faint">The left and right arrow keys step, and P plays. Click a link for its next message.</p>
+<noscript><p class="cut">Stepping through the messages needs JavaScript.</p></noscript>
+"""
+_PANEL = """<div id="message" aria-live="polite">
+<p id="count" class="faint"></p><h3 id="route"></h3><table><tbody id="states"></tbody></table>
+<p id="remark" class="faint"></p>
+</div>"""
+
+
+def stepper(result: Result, case: Case) -> str:
+    if not result.trace:
+        return element("p", "This model sends no messages.", "faint")
+    drawing = draw_model(result.graph, case, "factor-graph", most=_MOST_DRAWN, folds=False)
+    records, size = [], 0
+    for record in _records(result):
+        # With no "<" in it, no name can end the script element that holds the data.
+        records.append(json.dumps(record, separators=(",", ":")).replace("<", "\\u003c"))
+        size += len(records[-1])
+        if size > _MOST_BYTES:
+            break
+    cuts = [drawing.cut]
+    if len(records) < len(result.trace):
+        cuts.append(f"Only the first {len(records):,} of {len(result.trace):,} messages are here.")
+    return (
+        "".join(element("p", cut, "cut") for cut in cuts if cut)
+        + f'{_CONTROLS}<div class="stage">{figure(drawing.scene, drawing.title)}{_PANEL}</div>\n'
+        + f'<script type="application/json" id="trace">[{",".join(records)}]</script>\n'
+    )
+
+
+def _records(result: Result) -> Iterator[dict[str, Any]]:
+    variable_names, factor_names = trace_names(result.graph)
+    variables = {name: variable for variable, name in variable_names.items()}
+    keys = {name: f"f{factor}" for factor, name in enumerate(factor_names)}
+    keys |= {name: f"v{variable}" for name, variable in variables.items()}
+    for step, source, target, probs, pointers in result.trace:
+        labels = result.graph.variables.domain(variables[source if source in variables else target]).labels
+        kept = np.sort(np.argsort(-probs, kind="stable")[:_MOST_STATES]).tolist()
+        yield {
+            "step": int(step),
+            "keys": [keys[source], keys[target]],
+            "names": [_shown(source), _shown(target)],
+            "rows": [
+                [_shown(labels[code]), probability(probs[code]), _shown(pointers[code]) if pointers else ""]
+                for code in kept
+            ],
+            "omitted": len(probs) - len(kept),
+        }
+
+
+def _shown(name: str) -> str:
+    return legible(shortened(name))

@@ -1,0 +1,1 @@
+"""Pictures. A model's diagram or a result's charts become a `Scene`, which `svg` or `png` writes."""

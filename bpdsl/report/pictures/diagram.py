@@ -1,0 +1,75 @@
+"""Nodes, links and plates, before they have places."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from bpdsl.arrays import Floats
+
+NO_PLATE = -1
+
+
+class Node(NamedTuple):
+    lines: tuple[str, ...]
+    kind: Literal["variable", "factor", "clique", "separator"] = "variable"
+    note: str = ""  # in small type, under the lines
+    observed: Literal["no", "partly", "yes"] = "no"
+    aside: str = ""  # why its outline is dashed
+    plate: int = NO_PLATE
+    key: str = ""
+
+
+class Link(NamedTuple):
+    """A "flow" is laid out as an arrow is, and drawn as a line. What a view "added" is dashed."""
+
+    source: int
+    target: int
+    kind: Literal["line", "flow", "arrow", "added"] = "line"
+
+
+class Family(NamedTuple):
+    """A factor, or a loop's factors, and its variables."""
+
+    node: Node
+    parents: tuple[int, ...]  # all the variables, unless it is a conditional distribution
+    children: tuple[int, ...]
+
+
+class Structure(NamedTuple):
+    """What every view is made from: the whole model, a part of it, or the model with its loops folded."""
+
+    variables: list[Node]
+    families: list[Family]
+    plates: Sequence[str] = ()
+
+
+class Diagram(NamedTuple):
+    nodes: list[Node]
+    links: list[Link]
+    plates: Sequence[str] = ()
+    is_layered: bool = False
+    added: str = ""  # what the dashed links are
+
+
+class Layout(NamedTuple):
+    centres: Floats  # (nodes, 2)
+    routes: list[Floats]  # for each link, cubic Bezier pieces from its source to its target
+
+
+def neighbours_of(count: int, links: Iterable[Link]) -> list[list[int]]:
+    neighbours: list[list[int]] = [[] for _ in range(count)]
+    for source, target, _ in links:
+        neighbours[source].append(target)
+        neighbours[target].append(source)
+    return neighbours
+
+
+def distances(neighbours: Sequence[Sequence[int]], roots: Iterable[int]) -> dict[int, int]:
+    """How many links away each reachable node is, nearest first."""
+    found = dict.fromkeys(roots, 0)
+    queue = list(found)
+    for node in queue:
+        for other in neighbours[node]:
+            if other not in found:
+                found[other] = found[node] + 1
+                queue.append(other)
+    return found

@@ -1,0 +1,117 @@
+"""A diagram as a scene."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bpdsl.arrays import Floats
+from bpdsl.report.pictures import scene as ink
+from bpdsl.report.pictures.diagram import Diagram, Link, Node, distances, neighbours_of
+from bpdsl.report.pictures.layered import layered
+from bpdsl.report.pictures.scene import Box, Path, Placed, Scene, Shape, Text, text_width
+from bpdsl.report.pictures.stress import spread_out
+
+_LINE, _NOTE_SIZE = 15, 10
+_PLATE_MARGIN = 12
+_STYLES = {  # fill, outline, text, corner radius, type size, padding
+    "variable": (ink.PAPER, ink.INK, ink.INK, 14, 12, 14),
+    "factor": ("#3e4c59", "#3e4c59", ink.PAPER, 0, 10, 5),
+    "clique": (ink.PALE_BLUE, ink.BLUE, ink.INK, 10, 12, 14),
+    "separator": (ink.PAPER, ink.FAINT, ink.FAINT, 0, 10, 5),
+}
+_OBSERVED = {"yes": (ink.PALE_AMBER, "observed"), "partly": ("#fff3d6", "partly observed")}
+
+
+def paint(diagram: Diagram) -> Scene:
+    """The connected pieces side by side, over a legend."""
+    pieces = sorted(
+        map(_piece, [diagram] if diagram.plates else _components(diagram)), key=lambda s: -s.height
+    )
+    area = sum(piece.width * piece.height for piece in pieces)
+    whole = ink.flowed(pieces, max(800, 1.5 * area**0.5, *(piece.width for piece in pieces[:1])), 24)
+    return ink.stacked([whole, ink.legend(list(_legend(diagram)), max(whole.width, 480))], 18)
+
+
+def _components(diagram: Diagram) -> Iterator[Diagram]:
+    neighbours = neighbours_of(len(diagram.nodes), diagram.links)
+    seen: set[int] = set()
+    for root in range(len(diagram.nodes)):
+        if root not in seen:
+            number = {node: index for index, node in enumerate(sorted(distances(neighbours, [root])))}
+            seen.update(number)
+            links = [Link(number[a], number[b], kind) for a, b, kind in diagram.links if a in number]
+            yield diagram._replace(nodes=[diagram.nodes[node] for node in number], links=links)
+
+
+def _size(node: Node) -> tuple[float, float]:
+    *_, size, padding = _STYLES[node.kind]
+    width = max(text_width(node.note, _NOTE_SIZE), *(text_width(line, size) for line in node.lines))
+    return max(width, 14) + padding + 8, _LINE * len(node.lines) + 12 * bool(node.note) + padding
+
+
+def _piece(diagram: Diagram) -> Scene:
+    sizes = np.array(list(map(_size, diagram.nodes)))
+    layout = layered(diagram, sizes) if diagram.is_layered or len(sizes) == 1 else None
+    centres, routes = layout or spread_out(diagram, sizes)
+    lows, highs = centres - sizes / 2, centres + sizes / 2
+    shapes: list[Shape] = []
+    extremes = [lows, highs, *routes]
+    for plate, label in enumerate(diagram.plates if layout else ()):
+        members = [index for index, node in enumerate(diagram.nodes) if node.plate == plate]
+        low = lows[members].min(axis=0) - _PLATE_MARGIN
+        high = highs[members].max(axis=0) + np.array([_PLATE_MARGIN, _PLATE_MARGIN + 14])
+        high[0] = max(high[0], low[0] + text_width(label, 11) + 16)
+        shapes += [
+            Box(low[0], low[1], high[0] - low[0], high[1] - low[1], ink.SHADE, ink.FAINT, 6),
+            Text(high[0] - 8, high[1] - 11, label, 11, "end", ink.FAINT),
+        ]
+        extremes.append(np.array([low, high]))
+    for link, route in zip(diagram.links, routes, strict=True):
+        shapes += _link(diagram, link, route)
+    for node, low, size in zip(diagram.nodes, lows.tolist(), sizes.tolist(), strict=True):
+        shapes += _node(node, *low, *size)
+    points = np.concatenate(extremes)
+    (left, top), (width, height) = points.min(axis=0) - 1, np.ptp(points, axis=0) + 2
+    return Scene(width, height, [Placed(-left, -top, Scene(width, height, shapes))])
+
+
+def _link(diagram: Diagram, link: Link, route: Floats) -> Iterator[Shape]:
+    keys = diagram.nodes[link.source].key, diagram.nodes[link.target].key
+    is_added = link.kind == "added"
+    colour = ink.AMBER if is_added else ink.FAINT
+    yield Path(route, colour, width=1.2, dashed=is_added, curved=True, key="-".join(keys) * all(keys))
+    if link.kind == "arrow":
+        tip, heading = route[-1], route[-1] - (0.85 * route[-2] + 0.15 * route[-3])
+        back = -8 * heading / np.linalg.norm(heading)
+        side = 0.4 * back[::-1] * np.array([1, -1])
+        yield Path(np.array([tip, tip + back + side, tip + back - side]), ink.NONE, colour)
+
+
+def _node(node: Node, x: float, y: float, width: float, height: float) -> Iterator[Shape]:
+    fill, outline, colour, radius, size, padding = _STYLES[node.kind]
+    fill = _OBSERVED.get(node.observed, [fill])[0]
+    yield Box(x, y, width, height, fill, outline, radius, bool(node.aside), node.key)
+    top = y + padding / 2
+    for row, line in enumerate(node.lines):
+        yield Text(x + width / 2, top + (row + 0.5) * _LINE, line, size, "middle", colour)
+    if node.note:
+        yield Text(x + width / 2, top + len(node.lines) * _LINE + 6, node.note, _NOTE_SIZE, "middle", colour)
+
+
+def _legend(diagram: Diagram) -> Iterator[tuple[Shape, str]]:
+    def sample(fill: str, outline: str = ink.INK, radius: float = 6, dashed: bool = False) -> Box:
+        return Box(0, 1, 18, 12, fill, outline, radius, dashed)
+
+    kinds = dict.fromkeys(node.kind for node in diagram.nodes)
+    for kind in kinds if len(kinds) > 1 else ():
+        fill, outline, _, radius, *_ = _STYLES[kind]
+        yield sample(fill, outline, min(radius, 6)), kind
+    for observed, (fill, meaning) in _OBSERVED.items():
+        if any(node.observed == observed for node in diagram.nodes):
+            yield sample(fill), meaning
+    if asides := sorted({node.aside for node in diagram.nodes} - {""}):
+        yield sample(ink.PAPER, dashed=True), ", or ".join(asides)
+    if diagram.plates:
+        yield sample(ink.SHADE, ink.FAINT, 2), "repeated"
+    if any(link.kind == "added" for link in diagram.links):
+        yield Path(np.array([[0.0, 7], [18, 7]]), ink.AMBER, width=1.2, dashed=True), diagram.added

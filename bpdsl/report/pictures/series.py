@@ -1,0 +1,98 @@
+"""Charts along an index: a chain's states or values, and the iterations of a run."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bpdsl.arrays import Floats, Ints
+from bpdsl.inference.results import Sweep
+from bpdsl.report.pictures import axes
+from bpdsl.report.pictures import scene as ink
+from bpdsl.report.pictures.axes import Scale, Ticks
+from bpdsl.report.pictures.readings import Spread
+from bpdsl.report.pictures.scene import Box, Path, Raster, Scene, Shape
+
+COLUMNS = 400  # of a long chain, each of which sums up a run of elements
+_WIDTH, _HEIGHT = 800, 150
+_MOST_ROWS = 300
+
+
+def _along(index: Ints) -> tuple[Scale, Ticks]:
+    """A cell per element of a run of indices."""
+    x = Scale(index[0] - 0.5, index[-1] + 0.5, 0, _WIDTH)
+    return x, axes.round_ticks(x.low, x.high, 10, whole=True)
+
+
+def state_band(labels: Sequence[str], probs: Floats, index: Ints, height: float = _HEIGHT) -> Scene:
+    """The states' probabilities, stacked over each element."""
+    x, ticks = _along(index)
+    y = Scale(0, 1, height, 0)
+    edges = np.linspace(0, _WIDTH, len(probs) + 1).repeat(2)
+    shapes = [
+        Path(np.column_stack([edges, y(np.pad(tops.repeat(2), 1))]), ink.NONE, colour)
+        for tops, colour in zip(probs.cumsum(axis=1).T, axes.STATE_COLOURS, strict=False)
+    ]
+    y_ticks = [(0, "0"), (0.5, "0.5"), (1, "1")] if height == _HEIGHT else []
+    return ink.stacked(
+        [axes.with_axes(shapes[::-1], x, y, ticks, y_ticks), axes.state_legend(labels, _WIDTH)], 2
+    )
+
+
+def state_map(labels: Sequence[str], probs: Floats, index: Ints) -> Scene:
+    """For many states: a row for each, shaded by its probability."""
+    x, ticks = _along(index)
+    height = float(np.clip(14 * len(labels), _HEIGHT, 240))
+    rows = np.maximum.reduceat(probs.T, np.arange(0, len(labels), math.ceil(len(labels) / _MOST_ROWS)))
+    image = Raster(0, 0, _WIDTH, height, axes.shades(rows[::-1] / rows.max()))
+    y_ticks = axes.label_ticks(labels, int(height // 14))
+    plot = axes.with_axes([image], x, Scale(0, len(labels), height, 0), ticks, y_ticks)
+    return ink.stacked([plot, axes.shade_legend("probability 0", f"{rows.max():.3g}")], 2)
+
+
+def value_band(spread: Spread, index: Ints) -> Scene:
+    """A line through the means, in a band that holds every interval."""
+    x, ticks = _along(index)
+    first = np.searchsorted(np.arange(len(index)) * COLUMNS // len(index), np.arange(COLUMNS))
+    first = first if len(index) > COLUMNS else np.arange(len(index))
+    counts = np.diff(first, append=len(index))
+    at, mean = (np.add.reduceat(each, first) / counts for each in (x(index), spread.mean))
+    low, high = np.minimum.reduceat(spread.low, first), np.maximum.reduceat(spread.high, first)
+    y = Scale(*axes.span(low, high, mean), _HEIGHT + 30, 0)
+    band = np.column_stack([np.r_[at, at[::-1]], y(np.r_[low, high[::-1]]).clip(0, y.first)])
+    shapes = [Path(band, ink.NONE, "#bcd7f3"), Path(np.column_stack([at, y(mean)]), ink.BLUE, width=1.5)]
+    return axes.with_axes(shapes, x, y, ticks, axes.round_ticks(y.low, y.high))
+
+
+def history_cards(history: Sequence[Sweep]) -> Iterator[Scene]:
+    kept = np.unique(np.linspace(0, len(history) - 1, 2 * COLUMNS).astype(int))
+    turn, residual, mean_residual, energy, inconsistency = np.array([history[k] for k in kept], float).T
+    note = "by iteration" + f"; {len(kept)} of {len(history):,} are drawn" * (len(kept) < len(history))
+    changes = {"largest residual": residual, "mean residual": mean_residual, "inconsistency": inconsistency}
+    logs = {
+        name: np.log10(np.maximum(each, 1e-17)) for name, each in changes.items() if np.isfinite(each).any()
+    }
+    if logs:
+        low, high = axes.span(*logs.values())
+        y = Scale(math.floor(low), math.ceil(high), _HEIGHT, 0)
+        powers = axes.round_ticks(y.low, y.high, 6, whole=True)
+        ticks = [(power, f"{10**power:.0e}" if power > -17 else "0") for power, _ in powers if power >= -17]
+        plot = _lines(turn, list(logs.values()), y, ticks)
+        yield axes.card("Convergence", plot, axes.state_legend(list(logs), plot.width), note=note)
+    if np.isfinite(energy).any():
+        y = Scale(*axes.span(energy), _HEIGHT, 0)
+        yield axes.card("Free energy", _lines(turn, [energy], y, axes.round_ticks(y.low, y.high)), note=note)
+
+
+def _lines(turn: Floats, series: Sequence[Floats], y: Scale, y_ticks: Ticks) -> Scene:
+    x = Scale(turn[0] - 0.5, turn[-1] + 0.5, 0, 380)
+    shapes: list[Shape] = [
+        axes.segment(0, float(y(at)), x.last, float(y(at)), ink.SHADE) for at, _ in y_ticks
+    ]
+    for values, colour in zip(series, axes.STATE_COLOURS, strict=False):
+        points = np.column_stack([x(turn), y(values)])[np.isfinite(values)]
+        shapes += [Path(points, colour, width=1.8)] if len(points) > 1 else []
+        shapes += [
+            Box(a - 2.5, b - 2.5, 5, 5, colour, radius=2.5) for a, b in points[: 30 * (len(turn) <= 30)]
+        ]
+    return axes.with_axes(shapes, x, y, axes.round_ticks(x.low, x.high, 6, whole=True), y_ticks)
