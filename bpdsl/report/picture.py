@@ -1,4 +1,4 @@
-"""A result as an SVG or a PNG: its charts, or for one two-dimensional array a PNG with a pixel per element."""
+"""A result as an SVG or a PNG: its charts, or a PNG with a pixel per element of one grid."""
 
 from itertools import islice
 from typing import Any

@@ -9,6 +9,7 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation
 _LETTER = r"[\w\x80-\U0010ffff]"
 _NAME = rf"(?!\d){_LETTER}+"
 _WHOLE = rf"(?!{_LETTER})"
+_STATEMENT_WORDS = "let|data|domain|var|factor|observe|query"
 _STATEMENT_START = r"(?:^|(?<=[;{]))([ \t]*)"
 
 
@@ -21,7 +22,7 @@ class FactorGraphLexer(RegexLexer):
         "root": [
             # A statement's word is a keyword only at its start; elsewhere it is free as a name.
             (
-                rf"{_STATEMENT_START}(let|data|domain|var|factor|observe|query){_WHOLE}(?![ \t]*[~:,\[]|[ \t]*$)",
+                rf"{_STATEMENT_START}({_STATEMENT_WORDS}){_WHOLE}(?![ \t]*[~:,]|\[|[ \t]*$)",
                 bygroups(Whitespace, Keyword.Declaration),
             ),
             (r"\n|[^\S\n]+", Whitespace),

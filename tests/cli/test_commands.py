@@ -174,7 +174,7 @@ def test_a_map_that_finds_nothing_possible_is_marked(bpdsl):
         ("run lawn.fg --format json -o out.csv", 2, "does not go with"),
         ("run lawn.fg --format uai -q rain", 2, "every variable"),
         ("run lawn.fg -o out.MAP", 2, "map writes .MAP"),
-        ("run lawn.fg -q rain -o out.png", 2, "two-dimensional"),
+        ("sample lawn.fg -n 3 -o out.png", 2, "cannot be written as png"),
         ("run lawn.fg --batch y.csv --format uai", 2, "a batch cannot"),
         ("map lawn.fg --batch y.csv --top 2", 2, "single query"),
         ("map lawn.fg --top 2 --format uai", 2, "one assignment"),

@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from bpdsl.errors import UsageError
 from bpdsl.inference.results import Message, Sweep
 from bpdsl.ir import BOOL, Domain, FactorGraph, JointQuery, Queries, Variables
 from bpdsl.report.csv_format import cell
@@ -188,8 +187,7 @@ def test_pictures():
     labels = FactorGraph(Variables(["v"], [Domain("abc")], {"v": [2, 1]}))
     likeliest = posterior(graph=labels, probs=np.array([0.3, 0.4, 0.3, 0.1, 0.2, 0.7]))
     assert np.asarray(png(likeliest)).tolist() == [[128], [255]]
-    with pytest.raises(UsageError, match="two-dimensional"):
-        png(posterior())
+    assert png(posterior()).width > 100  # charts, as this is not one grid
 
 
 @pytest.mark.parametrize("make", [posterior, assignment])

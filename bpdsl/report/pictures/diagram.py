@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from bpdsl.arrays import Floats
 
 NO_PLATE = -1
+HIDDEN, ELSEWHERE = "added by the compiler", "other elements of an array"
 
 
 class Node(NamedTuple):
@@ -13,17 +14,17 @@ class Node(NamedTuple):
     kind: Literal["variable", "factor", "clique", "separator"] = "variable"
     note: str = ""  # in small type, under the lines
     observed: Literal["no", "partly", "yes"] = "no"
-    aside: str = ""  # why its outline is dashed
+    aside: str = ""  # HIDDEN or ELSEWHERE, for which its outline is dashed
     plate: int = NO_PLATE
     key: str = ""
 
 
 class Link(NamedTuple):
-    """A "flow" is laid out as an arrow is, and drawn as a line. What a view "added" is dashed."""
+    """A "flow" is laid out as an arrow is, and drawn as a line. A "marriage" or a "chord" is dashed."""
 
     source: int
     target: int
-    kind: Literal["line", "flow", "arrow", "added"] = "line"
+    kind: Literal["line", "flow", "arrow", "marriage", "chord"] = "line"
 
 
 class Family(NamedTuple):
@@ -47,7 +48,6 @@ class Diagram(NamedTuple):
     links: list[Link]
     plates: Sequence[str] = ()
     is_layered: bool = False
-    added: str = ""  # what the dashed links are
 
 
 class Layout(NamedTuple):

@@ -235,4 +235,25 @@ def _spaced(ranked: _Ranked, rows: list[list[int]], widths: Floats) -> list[floa
             shifts = (total / weight for total, weight, members in pools for _ in range(members))
             for node, offset, shift in zip(row, packed, shifts, strict=True):
                 x[node] = offset + shift
+    _straighten(ranked, rows, room, x)
     return x
+
+
+def _straighten(ranked: _Ranked, rows: list[list[int]], room: list[float], x: list[float]) -> None:
+    """Put each link's waypoints in line, in as few runs as the nodes beside them allow."""
+    left = {node: other for row in rows for other, node in pairwise(row)}
+    right = {node: other for other, node in left.items()}
+    for chain in ranked.chains * 2:
+        runs: list[tuple[list[int], float, float]] = []
+        for node in chain[1:-1]:
+            low = x[left[node]] + (room[left[node]] + room[node]) / 2 if node in left else -np.inf
+            high = x[right[node]] - (room[right[node]] + room[node]) / 2 if node in right else np.inf
+            if runs and max(low, runs[-1][1]) <= min(high, runs[-1][2]) + 1e-6:
+                run, run_low, run_high = runs.pop()
+                runs.append(([*run, node], max(low, run_low), min(high, run_high)))
+            else:
+                runs.append(([node], low, high))
+        for run, low, high in runs:
+            common = min(max(x[run[len(run) // 2]], low), high)
+            for node in run:
+                x[node] = common

@@ -6,7 +6,7 @@ import numpy as np
 
 from bpdsl.arrays import Floats
 from bpdsl.report.pictures import scene as ink
-from bpdsl.report.pictures.diagram import Diagram, Link, Node, distances, neighbours_of
+from bpdsl.report.pictures.diagram import ELSEWHERE, Diagram, Link, Node, distances, neighbours_of
 from bpdsl.report.pictures.layered import layered
 from bpdsl.report.pictures.scene import Box, Path, Placed, Scene, Shape, Text, text_width
 from bpdsl.report.pictures.stress import spread_out
@@ -19,11 +19,13 @@ _STYLES = {  # fill, outline, text, corner radius, type size, padding
     "clique": (ink.PALE_BLUE, ink.BLUE, ink.INK, 10, 12, 14),
     "separator": (ink.PAPER, ink.FAINT, ink.FAINT, 0, 10, 5),
 }
+_ADDED = {"marriage": "parents of one child", "chord": "added by elimination"}
 _OBSERVED = {"yes": (ink.PALE_AMBER, "observed"), "partly": ("#fff3d6", "partly observed")}
 
 
 def paint(diagram: Diagram) -> Scene:
     """The connected pieces side by side, over a legend."""
+    diagram = _without_lone_copies(diagram)
     pieces = sorted(
         map(_piece, [diagram] if diagram.plates else _components(diagram)), key=lambda s: -s.height
     )
@@ -37,10 +39,22 @@ def _components(diagram: Diagram) -> Iterator[Diagram]:
     seen: set[int] = set()
     for root in range(len(diagram.nodes)):
         if root not in seen:
-            number = {node: index for index, node in enumerate(sorted(distances(neighbours, [root])))}
-            seen.update(number)
-            links = [Link(number[a], number[b], kind) for a, b, kind in diagram.links if a in number]
-            yield diagram._replace(nodes=[diagram.nodes[node] for node in number], links=links)
+            members = sorted(distances(neighbours, [root]))
+            seen.update(members)
+            yield _restricted(diagram, members)
+
+
+def _without_lone_copies(diagram: Diagram) -> Diagram:
+    linked = {end for link in diagram.links for end in link[:2]}
+    kept = [index for index, node in enumerate(diagram.nodes) if index in linked or node.aside != ELSEWHERE]
+    return _restricted(diagram, kept)
+
+
+def _restricted(diagram: Diagram, members: list[int]) -> Diagram:
+    """To some nodes that no link leaves."""
+    number = {node: index for index, node in enumerate(members)}
+    links = [Link(number[a], number[b], kind) for a, b, kind in diagram.links if a in number]
+    return diagram._replace(nodes=[diagram.nodes[node] for node in members], links=links)
 
 
 def _size(node: Node) -> tuple[float, float]:
@@ -77,7 +91,7 @@ def _piece(diagram: Diagram) -> Scene:
 
 def _link(diagram: Diagram, link: Link, route: Floats) -> Iterator[Shape]:
     keys = diagram.nodes[link.source].key, diagram.nodes[link.target].key
-    is_added = link.kind == "added"
+    is_added = link.kind in _ADDED
     colour = ink.AMBER if is_added else ink.FAINT
     yield Path(route, colour, width=1.2, dashed=is_added, curved=True, key="-".join(keys) * all(keys))
     if link.kind == "arrow":
@@ -113,5 +127,5 @@ def _legend(diagram: Diagram) -> Iterator[tuple[Shape, str]]:
         yield sample(ink.PAPER, dashed=True), ", or ".join(asides)
     if diagram.plates:
         yield sample(ink.SHADE, ink.FAINT, 2), "repeated"
-    if any(link.kind == "added" for link in diagram.links):
-        yield Path(np.array([[0.0, 7], [18, 7]]), ink.AMBER, width=1.2, dashed=True), diagram.added
+    for added in _ADDED.keys() & {link.kind for link in diagram.links}:
+        yield Path(np.array([[0.0, 7], [18, 7]]), ink.AMBER, width=1.2, dashed=True), _ADDED[added]

@@ -16,15 +16,14 @@ from bpdsl.inference.case import Case
 from bpdsl.inference.trace import factor_labels
 from bpdsl.ir import Axis, Domain, FactorGraph, VariableGroup
 from bpdsl.ir.blocks import BaseBlock
-from bpdsl.report.pictures.diagram import NO_PLATE, Family, Node, Structure
+from bpdsl.report.pictures.diagram import ELSEWHERE, HIDDEN, NO_PLATE, Family, Node, Structure
 from bpdsl.report.pictures.scene import shortened
-from bpdsl.report.pictures.unrolled import HIDDEN, blocks_of, children_of, variable_node
+from bpdsl.report.pictures.unrolled import blocks_of, children_of, variable_node
 
 _MOST_NAMES, _MOST_STATEMENTS = 200, 400
 _MOST_TOLD_APART = 4  # elements of one array in one factor
 _LETTERS = "ijklmnpqrstuvw"
 _ANY = "…"
-_ELSEWHERE = "other elements of an array"
 
 
 class _Statement(NamedTuple):
@@ -128,7 +127,7 @@ class _Folder:
                 plate=self.plates.index(group.axes),
             )
         if indices != self._indices(group.axes):
-            node = node._replace(aside=_ELSEWHERE, note="" if element is None else node.note)
+            node = node._replace(aside=ELSEWHERE, note="" if element is None else node.note)
         self._numbers[owner, indices] = len(self.nodes)
         self.nodes.append(node)
         return len(self.nodes) - 1

@@ -85,7 +85,7 @@ def _fonts_for(text: str) -> list[str]:
     families = []
     for name in [_OWN_FONT, *sorted(installed, key=lambda name: ("Sans" not in name, name))]:
         with suppress(OSError, RuntimeError, ValueError):  # a font that is gone, or only has bitmaps
-            found = font_manager.findfont(font_manager.FontProperties([name]), fallback_to_default=False)
+            found = font_manager.findfont(font_manager.FontProperties(family=[name]), fallback_to_default=False)
             font = font_manager.get_font(found)
             if known := {each for each in lacking if font.get_char_index(ord(each))}:
                 families.append(name)

@@ -10,20 +10,31 @@ import numpy as np
 from bpdsl.arrays import Array, Floats
 from bpdsl.report.pictures.diagram import Diagram, Layout, distances, neighbours_of
 
-_GAP = 20.0
-_BENDS = np.array([0, 1, -1, 2, -2, 3, -3, 4, -4]) * 16.0
-_ALONG = np.linspace(0, 1, 41)
+_GAP = 22.0
+_BENDS = np.array([0, *(side * bend for bend in (10, 20, 30, 42, 56, 72, 90) for side in (1, -1))])
+_ALONG = np.linspace(0, 1, 61)
+_ZOOMS = (1.0, 1.2, 1.45, 1.75)
+_MOST_TO_RETRY = 300  # links
 
 
 def spread_out(diagram: Diagram, sizes: Floats) -> Layout:
-    ends = np.array([link[:2] for link in diagram.links], int).reshape(-1, 2)
-    points = _least_stress(neighbours_of(len(sizes), diagram.links))
-    squareness = ((points[ends[:, 0]] - points[ends[:, 1]]) ** 4).sum()
-    points *= np.exp(-0.25j * np.angle(squareness))  # so that a grid stands upright
-    crowding = np.clip(len(ends) / len(sizes), 1, 4) ** 0.5
-    step = crowding * (sizes.mean(axis=0) + np.array([30, 42]))
-    centres = _apart(np.column_stack([points.real, points.imag]) * step, sizes)
-    return Layout(centres, [_route(centres, sizes, source, target) for source, target in ends.tolist()])
+    """Chords do not count, so that a triangulated graph keeps the shape of the moral one."""
+    shaping = [link for link in diagram.links if link.kind != "chord"]
+    points = _least_stress(neighbours_of(len(sizes), shaping))
+    steps = np.array([points[source] - points[target] for source, target, _ in shaping])
+    squareness = (steps**4).sum() / (np.abs(steps) ** 4).sum()
+    if abs(squareness) > 0.6:  # a grid, which should stand upright
+        points *= np.exp(-0.25j * np.angle(squareness))
+    crowding = np.clip(len(diagram.links) / len(sizes), 1, 4) ** 0.5
+    places = np.column_stack([points.real, points.imag]) * crowding * (sizes.mean(axis=0) + np.array([26, 44]))
+    tries = []
+    for zoom in _ZOOMS if len(diagram.links) <= _MOST_TO_RETRY else _ZOOMS[1:2]:
+        centres = _apart(zoom * places, sizes, _GAP * zoom**2)
+        routes, passed = zip(*(_route(centres, sizes, *link[:2]) for link in diagram.links), strict=True)
+        tries.append((sum(passed) * zoom**2, Layout(centres, list(routes))))
+        if not any(passed):
+            break
+    return min(tries, key=lambda each: each[0])[1]
 
 
 def _least_stress(neighbours: list[list[int]]) -> Array:
@@ -45,9 +56,9 @@ def _least_stress(neighbours: list[list[int]]) -> Array:
     return points
 
 
-def _apart(centres: Floats, sizes: Floats) -> Floats:
+def _apart(centres: Floats, sizes: Floats, gap: float) -> Floats:
     """Push overlapping boxes apart the shorter way, and widen everything while that is not enough."""
-    needed = (sizes[:, None] + sizes) / 2 + _GAP
+    needed = (sizes[:, None] + sizes) / 2 + gap
     attempt = 0
     while True:
         offsets = centres[:, None] - centres
@@ -63,8 +74,8 @@ def _apart(centres: Floats, sizes: Floats) -> Floats:
         centres *= 1.03 if attempt > 12 else 1.0
 
 
-def _route(centres: Floats, sizes: Floats, source: int, target: int) -> Floats:
-    """Straight, or else the least bent curve that passes the fewest other nodes; cut at the two boxes."""
+def _route(centres: Floats, sizes: Floats, source: int, target: int) -> tuple[Floats, int]:
+    """Straight, or else the least bent curve that passes under the fewest nodes; and how many those are."""
     start, end = centres[source], centres[target]
     normal = (end - start)[::-1] * np.array([1, -1]) / np.linalg.norm(end - start)
     reach = np.abs(end - start) / 2 + sizes / 2 + _BENDS.max()
@@ -89,4 +100,4 @@ def _route(centres: Floats, sizes: Floats, source: int, target: int) -> Floats:
     outside = along[~is_within(curve(bend, along), [source, target], -4).any(axis=1)]
     first, middle, last = curve(bend, [outside[0], (outside[0] + outside[-1]) / 2, outside[-1]])
     control = 2 * middle - (first + last) / 2
-    return np.array([first, (first + 2 * control) / 3, (last + 2 * control) / 3, last])
+    return np.array([first, (first + 2 * control) / 3, (last + 2 * control) / 3, last]), int(min(passed))

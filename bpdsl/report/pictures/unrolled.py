@@ -9,10 +9,8 @@ from bpdsl.ir import FactorGraph
 from bpdsl.ir.blocks import BaseBlock
 from bpdsl.plan.incidence import breadth_first, incidence
 from bpdsl.report.listing import list_variables
-from bpdsl.report.pictures.diagram import Family, Node, Structure
+from bpdsl.report.pictures.diagram import HIDDEN, Family, Node, Structure
 from bpdsl.report.pictures.scene import shortened
-
-HIDDEN = "added by the compiler"
 
 
 def blocks_of(graph: FactorGraph) -> tuple[BaseBlock, ...]:

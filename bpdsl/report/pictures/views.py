@@ -1,6 +1,6 @@
 """The five views of a structure."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations, product
 
 import numpy as np
@@ -33,17 +33,15 @@ def network(structure: Structure) -> Diagram:
 
 def moral(structure: Structure) -> Diagram:
     plain = [link._replace(kind="line") for link in _direct_links(structure)]
-    married = [Link(*pair, "added") for each in structure.families for pair in combinations(each.parents, 2)]
-    links = _distinct(iter(plain + married))
-    return Diagram(
-        structure.variables, links, structure.plates, bool(structure.plates), "parents of one child"
-    )
+    couples = (pair for family in structure.families for pair in combinations(family.parents, 2))
+    links = _distinct(plain + [Link(*pair, "marriage") for pair in couples])
+    return Diagram(structure.variables, links, structure.plates, bool(structure.plates))
 
 
 def triangulated(structure: Structure) -> Diagram:
     plain = [link._replace(kind="line") for link in moral(structure).links]
-    chords = [Link(v, other, "added") for v, rest in _eliminate(structure).items() for other in sorted(rest)]
-    return Diagram(structure.variables, _distinct(iter(plain + chords)), added="added by elimination")
+    chords = [Link(v, other, "chord") for v, rest in _eliminate(structure).items() for other in sorted(rest)]
+    return Diagram(structure.variables, _distinct(plain + chords))
 
 
 def junction_tree(structure: Structure) -> Diagram:
@@ -91,7 +89,7 @@ def _direct_links(structure: Structure) -> Iterator[Link]:
         yield from (Link(*pair) for pair in combinations(children or parents, 2))
 
 
-def _distinct(links: Iterator[Link]) -> list[Link]:
+def _distinct(links: Iterable[Link]) -> list[Link]:
     """The first link between each two nodes; folded arrays may have an arrow each way."""
     found: dict[tuple[int, int], Link] = {}
     for link in links:
