@@ -49,10 +49,8 @@ class SparsePlan(NamedTuple):
 def plan_sparse(scopes: Sequence[Ints], free: Bools, most_entries: float) -> SparsePlan | None:
     """None if R would have more entries. Leaves first suits trees, chains and strips, and needs no search."""
     edges = incidence(scopes, len(free))
-    jit.expect(len(edges.scope) * 1e-5)
-    roots = np.flatnonzero(free)
-    order = breadth_first(edges, roots, ~free, len(roots))[::-1].copy()
-    given = len(roots) + sum(scope.size * (scope.shape[1] - 1) / 2 for scope in scopes)
+    order = _leaves_first(edges, free)
+    given = len(order) + sum(scope.size * (scope.shape[1] - 1) / 2 for scope in scopes)
     tree = _tree(edges, order, float(min(_THIN * given, most_entries)))
     if not tree.is_whole:
         from bpdsl.plan.sparse_order import minimum_degree
@@ -68,6 +66,27 @@ def plan_sparse(scopes: Sequence[Ints], free: Bools, most_entries: float) -> Spa
     pattern = Pattern(place, panel, first, column_start, columns, starts(height * width), diagonal)
     _list_columns(pattern, edges, order, tree.leader, parent)
     return SparsePlan(pattern, order, height * width.astype(np.float64) ** 2, int(width.max(initial=0)))
+
+
+def is_tree(scopes: Sequence[Ints], free: Bools) -> bool:
+    """Whether the factors form a tree, if need be of vectors: eliminating leaves first stays within factors."""
+    edges = incidence(scopes, len(free))
+    order = _leaves_first(edges, free)
+    tree = _tree(edges, order, float(len(order) + sum(scope.size * scope.shape[1] for scope in scopes)))
+    place, within = np.full(len(free), -1), np.ones(len(order) + 1, np.int64)
+    place[order] = np.arange(len(order))
+    for scope in scopes if tree.is_whole else ():
+        places = np.sort(place[scope], axis=1)[:, ::-1]
+        np.maximum.at(
+            within, places.ravel(), np.cumsum(np.diff(places, prepend=len(free)) != 0, axis=1).ravel()
+        )
+    return tree.is_whole and bool((within[:-1] == tree.count).all())
+
+
+def _leaves_first(edges: Incidence, free: Bools) -> Ints:
+    jit.expect(len(edges.scope) * 1e-5)
+    roots = np.flatnonzero(free)
+    return breadth_first(edges, roots, ~free, len(roots))[::-1].copy()
 
 
 class _Tree(NamedTuple):

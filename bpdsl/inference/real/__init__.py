@@ -1,1 +1,80 @@
-"""Inference on models with real variables."""
+"""Inference on models with real variables. It offers the functions of `single`, `explain` and `batch.answers`."""
+
+from importlib import import_module
+from typing import Any
+
+from bpdsl.arrays import Ints
+from bpdsl.errors import BpdslError, ImpossibleEvidence, ModelError
+from bpdsl.inference.case import Case
+from bpdsl.inference.engine import Engine
+from bpdsl.inference.options import Options
+from bpdsl.inference.real import gaussian
+from bpdsl.inference.real.routing import Route, choose
+from bpdsl.inference.results import Assignment, Posterior, Samples
+from bpdsl.ir import Queries
+
+_ON_USE = {"infer_batch": "batches", "map_batch": "batches", "explain": "explanation"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_USE:
+        raise AttributeError(f"module {__name__} has no attribute {name}")
+    return getattr(import_module(f"{__name__}.{_ON_USE[name]}"), name)
+
+
+def infer(
+    engine: Engine, case: Case, asked: Queries | None, options: Options, log_z_can_wait: bool = True
+) -> Posterior:
+    route = choose(engine, case, options)
+    return _answer("infer", route, engine, case, asked, options)  # type: ignore[no-any-return]
+
+
+def best(
+    engine: Engine,
+    case: Case,
+    asked: Queries | None,
+    options: Options,
+    over: "Ints | None" = None,
+    top: int = 1,
+) -> Assignment:
+    route = choose(engine, case, options, over is None)
+    return _answer("best", route, engine, case, asked, options, over, top)  # type: ignore[no-any-return]
+
+
+def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, count: int) -> Samples:
+    route = choose(engine, case, options, False)
+    return _answer("sample", route, engine, case, asked, options, count)  # type: ignore[no-any-return]
+
+
+def _answer(
+    task: str, route: Route, engine: Engine, case: Case, asked: Queries | None, options: Options, *more: Any
+) -> Any:
+    """`auto` goes on from EP to particles if EP fails. If they fail too, EP's outcome stands."""
+    if route.is_gaussian:
+        return getattr(gaussian, task)(engine, case, asked, options, *more, route)
+
+    def by(method: str, reason: str) -> Any:
+        result = getattr(import_module(f"{__name__}.{method}"), task)(engine, case, asked, options, *more)
+        result.run = result.run._replace(reason="; ".join(filter(None, (reason, result.run.reason))))
+        return result
+
+    if options.method != "auto" or route.method != "ep":
+        return by(route.method, route.reason if options.method == "auto" else "")
+    try:
+        first = by("ep", route.reason)
+    except ImpossibleEvidence:
+        raise
+    except BpdslError as refusal:
+        try:
+            return by("particles", f"ep gave no answer: {refusal.message}")
+        except (ModelError, ImpossibleEvidence):
+            raise
+        except BpdslError:
+            raise refusal from None
+    if not first.failed or options.time_left() <= 0:
+        return first
+    try:
+        second = by("particles", f"ep did not converge: {first.stop_reason}")
+    except BpdslError:
+        return first
+    return first if second.failed else second

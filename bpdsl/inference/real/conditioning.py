@@ -54,19 +54,19 @@ def condition(engine: Engine, case: Case) -> Conditioned:
             sums = (written.weights * point[written.scope]).sum(axis=1)
             if not (is_open | ((written.lower < sums) & (sums < written.upper))).all():
                 raise impossible(graph, case)
-            others += _some(written, is_open)
+            others += some_of(written, is_open)
             continue
         for block in _settled(written, case.observed, engine.sizes):
             is_open = free[block.scope].any(axis=1)
-            for closed in _some(block, ~is_open):
+            for closed in some_of(block, ~is_open):
                 table = _tabulated(closed, point, engine.sizes)
                 if table.arity:
                     tables.append(table)
                 else:
                     log_constant += float(table.values.sum())
             is_linear = is_open & _is_linear(block, free)
-            gaussians += [_as_gaussian(linear, point, free) for linear in _some(block, is_linear)]
-            others += _some(block, is_open & ~is_linear)
+            gaussians += [_as_gaussian(linear, point, free) for linear in some_of(block, is_linear)]
+            others += some_of(block, is_open & ~is_linear)
     if log_constant == -math.inf:
         raise impossible(graph, case)
     if tables:
@@ -138,16 +138,16 @@ def _settled(block: ExpressionBlock, observed: Ints, sizes: Ints) -> Iterator[Ex
     discrete = np.delete(block.scope, block.reals, axis=1)
     codes = observed[discrete]
     is_known = (codes >= 0).all(axis=1) & (discrete.shape[1] > 0)
-    for known in _some(block, is_known):
+    for known in some_of(block, is_known):
         chosen = np.ravel_multi_index(tuple(codes[is_known].T), sizes[discrete[0]])[:, None]
         constants = [
             each if each.shape[1] == 1 else np.take_along_axis(each, chosen, 1) for each in known.constants
         ]
         yield _rebuilt(known, known.scope[:, known.reals], range(len(known.reals)), constants)
-    yield from _some(block, ~is_known)
+    yield from some_of(block, ~is_known)
 
 
-def _some(block: RealBlock, chosen: Bools) -> list[Any]:
+def some_of(block: RealBlock, chosen: Bools) -> list[Any]:
     """A block of the chosen factors, if there are any."""
 
     def cut(array: Floats) -> Floats:
@@ -158,7 +158,9 @@ def _some(block: RealBlock, chosen: Bools) -> list[Any]:
     if isinstance(block, IntervalBlock):
         arrays = map(cut, (block.weights, block.lower, block.upper))
         return [IntervalBlock(block.title, block.scope[chosen], *arrays, location=block.location)]
-    assert isinstance(block, ExpressionBlock)
+    if isinstance(block, GaussianBlock):
+        arrays = map(cut, (block.matrix, block.target, block.log_scale))
+        return [GaussianBlock(block.title, block.scope[chosen], *arrays, location=block.location)]
     return [_rebuilt(block, block.scope[chosen], block.reals, list(map(cut, block.constants)))]
 
 

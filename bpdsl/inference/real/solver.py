@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpdsl import jit
-from bpdsl.arrays import Floats, Ints
+from bpdsl.arrays import Bools, Floats, Ints
 from bpdsl.backends.gaussian import panels, terms
 from bpdsl.errors import ModelError
 from bpdsl.inference.real.cholesky import Root, log_scale_of, precision_of, rotated_root, slope_at
@@ -101,14 +101,21 @@ def solve(
     point: Floats,
     sites: Sequence[Site] = (),
     inflation: float = EXACT_INFLATION,
+    log_peak: float | None = None,
 ) -> Solution:
-    """`point` holds the values of the variables that are not free, and any start for the rest."""
+    """`point` holds the values of the variables that are not free, and any start for the rest.
+
+    With `log_peak`, the caller has found the mode already, and it is the point.
+    """
+    mean, rounding = point, 0.0
     with np.errstate(all="ignore"):
         root, inverse = _root_and_inverse(plan, blocks, sites, ROUGH_INFLATION if sites else inflation)
-        mean, log_peak, rounding = _mode(root, blocks, sites, point)
+        if log_peak is None:
+            mean, log_peak, rounding = _mode(root, blocks, sites, point)
+            log_peak += log_scale_of(blocks)
     variances = np.zeros(len(point))
     variances[plan.order] = inverse[plan.pattern.diagonal]
-    return Solution(root, inverse, mean, variances, log_peak + log_scale_of(blocks), rounding)
+    return Solution(root, inverse, mean, variances, log_peak, rounding)
 
 
 def _root_and_inverse(
@@ -160,7 +167,7 @@ def _by_rotations(plan: SparsePlan, blocks: Sequence[GaussianBlock], alone: Floa
     return root, inverse
 
 
-def _require(plan: SparsePlan, is_sound: "np.ndarray") -> None:
+def _require(plan: SparsePlan, is_sound: Bools) -> None:
     if not is_sound.all():
         raise Improper(plan.order[is_sound.argmin()])
 
@@ -170,7 +177,7 @@ def _mode(
 ) -> tuple[Floats, float, float]:
     """Newton's steps, of which the first is right but for rounding. Gives also the log there, and its error."""
     order, mean, before = root.plan.order, point.copy(), math.inf
-    for _ in range(_REFINEMENTS):
+    for turn in range(_REFINEMENTS):
         gradient, squares, rounding = slope_at(blocks, mean)
         log_value = -squares / 2
         for scope, precision, shift in sites:
@@ -180,7 +187,7 @@ def _mode(
             log_value += float((x * (shift - pulled / 2)).sum())
         whitened = root.forward(gradient[order])
         distance = float(np.square(whitened).sum())  # to the mode, squared, in standard deviations
-        if distance < 1e-20 * len(order) or not distance < before / 2:
+        if (turn and distance <= 1e-20 * len(order)) or not distance < before / 2:
             break
         mean[order] += root.backward(whitened)
         before = distance

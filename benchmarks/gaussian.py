@@ -1,0 +1,155 @@
+"""A Kalman smoother beside statsmodels, and pose graphs beside GTSAM."""
+
+import numpy as np
+
+import bpdsl
+from benchmarks import harness
+from benchmarks.harness import Table, agree, timed, wanted
+from bpdsl.ir.expressions import wrap
+
+STEPS = 200_000
+SMOOTHER = """data F; data Q; data obs
+let T = len(obs)
+var x[T, 2] : real
+x[0] ~ normal(0, 10)
+for t in 1..T-1 { x[t] ~ mvnormal(F @ x[t - 1], Q) }
+for t in range(T) { obs[t] ~ normal(x[t, 0], 2) }
+"""
+POSES = """data n; data origin; data i; data j; data z; data C
+var x[n], y[n], th[n] : real
+[x[0], y[0], th[0]] ~ normal(origin, 0.001)
+for k in range(len(i)) {
+  let dx = x[j[k]] - x[i[k]]
+  let dy = y[j[k]] - y[i[k]]
+  let c = cos(th[i[k]] + z[k, 2])
+  let s = sin(th[i[k]] + z[k, 2])
+  [c * dx + s * dy, c * dy - s * dx, wrap(th[j[k]] - th[i[k]] - z[k, 2])] ~ mvnormal([z[k, 0], z[k, 1], 0], C[k])
+}
+"""
+
+
+def smoother():
+    from statsmodels.tsa.statespace.kalman_smoother import SMOOTHER_STATE, SMOOTHER_STATE_COV, KalmanSmoother
+
+    rng = np.random.default_rng(0)
+    transition, noise = np.array([[1.0, 1.0], [0.0, 1.0]]), 0.1 * np.array([[1 / 3, 1 / 2], [1 / 2, 1]])
+    shocks = rng.multivariate_normal([0, 0], noise, STEPS)
+    speed = np.cumsum(shocks[:, 1])
+    obs = np.cumsum(speed - shocks[:, 1] + shocks[:, 0]) + 2 * rng.standard_normal(STEPS)
+    obs[rng.random(STEPS) < 0.1] = np.nan
+    data = {"F": transition, "Q": noise, "obs": obs}
+
+    def theirs():
+        peer = KalmanSmoother(1, 2, design=[[1.0, 0.0]], obs_cov=[[4.0]], selection=np.eye(2))
+        peer.bind(obs)
+        peer["transition"], peer["state_cov"] = transition, noise
+        peer.initialize_known(np.zeros(2), 100 * np.eye(2))
+        done = peer.smooth(smoother_output=SMOOTHER_STATE | SMOOTHER_STATE_COV)
+        return done.smoothed_state.T, np.diagonal(done.smoothed_state_cov), done.llf
+
+    def ours(model):
+        post = model.infer()
+        return post["x"].mean, post["x"].sd ** 2, post.log_z
+
+    table, model = Table("A Kalman smoother of 200,000 steps", "statsmodels"), bpdsl.compile(SMOOTHER, data)
+    their_time, expected = timed(theirs)
+    for name, work in (
+        ("from source", lambda: ours(bpdsl.compile(SMOOTHER, data))),
+        ("later queries", lambda: ours(model)),
+    ):
+        our_time, found = timed(work)
+        for own, other, tolerance in zip(found, expected, (1e-5, 1e-7, 1e-3), strict=True):
+            agree(own, other, tolerance)
+        table.row(name, our_time, their_time)
+
+
+def read_poses(path):
+    """Poses, edges, measurements and their information, from a g2o or a TORO file."""
+    lines = [line.split() for line in path.read_text().splitlines() if line.strip()]
+    poses = np.array([line[2:5] for line in lines if line[0].startswith("VERTEX")], float)
+    edges = np.array([line[1:12] for line in lines if line[0].startswith("EDGE")], float)
+    square = [0, 1, 2, 1, 3, 4, 2, 4, 5] if path.suffix == ".g2o" else [0, 1, 4, 1, 2, 5, 4, 5, 3]
+    return poses, edges[:, :2].astype(int), edges[:, 2:5], edges[:, 5:][:, square].reshape(-1, 3, 3)
+
+
+def turned(vectors, angles):
+    c, s = np.cos(angles), np.sin(angles)
+    return np.stack([c * vectors[:, 0] - s * vectors[:, 1], s * vectors[:, 0] + c * vectors[:, 1]], 1)
+
+
+def walk(moves):
+    """The poses that some relative moves lead through."""
+    angles = np.concatenate([[0], np.cumsum(moves[:, 2])])
+    return np.c_[np.vstack([[0, 0], np.cumsum(turned(moves, angles[:-1]), axis=0)]), angles]
+
+
+def city(count, seed=0):
+    """A walk along streets, with a loop closure at each return to a place. It starts from the odometry."""
+    rng, sd = np.random.default_rng(seed), np.array([0.05, 0.05, 0.01])
+    turns = np.where(np.arange(count - 1) % 3 == 2, rng.integers(-1, 2, count - 1), 0) * np.pi / 2
+    truth, pairs, last = walk(np.c_[np.ones(count - 1), np.zeros(count - 1), turns]), [], {}
+    for pose, place in enumerate(map(tuple, np.rint(truth[:, :2]).astype(int).tolist())):
+        pairs += [(last[place], pose)] if place in last else []
+        last[place] = pose
+    pairs = np.array([(pose, pose + 1) for pose in range(count - 1)] + pairs)
+    gaps = truth[pairs[:, 1]] - truth[pairs[:, 0]]
+    moves = np.c_[turned(gaps, -truth[pairs[:, 0], 2]), wrap(gaps[:, 2])] + sd * rng.standard_normal(
+        gaps.shape
+    )
+    return walk(moves[: count - 1]), pairs, moves, np.tile(np.diag(sd**-2), (len(pairs), 1, 1))
+
+
+def pose_graphs():
+    table = Table("Pose graphs, with all variances", "GTSAM")
+    for path in sorted((harness.DATA / "slam").glob("*.g*")):
+        if wanted(path.stem):
+            compare(table, path.stem, *read_poses(path))
+    for count in (1700, 5000):
+        if wanted(f"city {count}"):
+            compare(table, f"city {count}", *city(count))
+    table.summary()
+
+
+def compare(table, name, poses, pairs, moves, information):
+    import gtsam
+
+    graph, start = gtsam.NonlinearFactorGraph(), gtsam.Values()
+    graph.add(gtsam.PriorFactorPose2(0, gtsam.Pose2(*poses[0]), gtsam.noiseModel.Isotropic.Sigma(3, 0.001)))
+    for (i, j), move, each in zip(pairs.tolist(), moves, information, strict=True):
+        graph.add(
+            gtsam.BetweenFactorPose2(i, j, gtsam.Pose2(*move), gtsam.noiseModel.Gaussian.Information(each))
+        )
+    for index, pose in enumerate(poses):
+        start.insert(index, gtsam.Pose2(*pose))
+
+    def theirs():
+        best = gtsam.LevenbergMarquardtOptimizer(graph, start).optimize()
+        marginals = gtsam.Marginals(graph, best)
+        return best, np.array([marginals.marginalCovariance(index) for index in range(len(poses))])
+
+    # The error of an edge lies in the frame of the pose that it measures.
+    z = np.c_[turned(moves, -moves[:, 2]), moves[:, 2]]
+    data = {
+        "n": len(poses),
+        "origin": poses[0],
+        "i": pairs[:, 0],
+        "j": pairs[:, 1],
+        "z": z,
+        "C": np.linalg.inv(information),
+    }
+    init = dict(zip(("x", "y", "th"), poses.T, strict=True))
+    their_time, (best, covariances) = timed(theirs)
+    for task, given in (("from its poses", init), ("from the priors", None)):
+        our_time, post = timed(lambda given=given: bpdsl.compile(POSES, data).infer(init=given))
+        found = gtsam.Values()
+        for index, pose in enumerate(zip(*(post[each].mean for each in init), strict=True)):
+            found.insert(index, gtsam.Pose2(*pose))
+        our_cost, their_cost = graph.error(found), graph.error(best)
+        table.row(name, our_time, their_time, task)
+        print(f"    cost {our_cost:.6g} beside {their_cost:.6g}, after {post.iterations} iterations")
+        assert post.converged and our_cost < 1.01 * their_cost
+        if our_cost > 0.999 * their_cost:  # the same mode; a trace does not depend on the frame
+            agree(
+                (post["x"].sd ** 2 + post["y"].sd ** 2) / np.trace(covariances[:, :2, :2], 0, 1, 2), 1, 0.05
+            )
+            agree(post["th"].sd ** 2 / covariances[:, 2, 2], 1, 0.05)

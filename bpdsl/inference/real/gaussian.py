@@ -1,0 +1,175 @@
+"""Answers that are one Gaussian over the real variables, times an independent posterior of the discrete ones."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpdsl import jit
+from bpdsl.arrays import Floats, Ints, ranges
+from bpdsl.errors import EvidenceError, UsageError
+from bpdsl.inference import single
+from bpdsl.inference.case import Case
+from bpdsl.inference.engine import Engine
+from bpdsl.inference.options import Options
+from bpdsl.inference.real.conditioning import Conditioned
+from bpdsl.inference.real.routing import Route
+from bpdsl.inference.real.solver import Improper, Solution, solve, unanchored
+from bpdsl.inference.results import Assignment, Beliefs, Posterior, Run, Samples
+from bpdsl.ir import FactorGraph, Queries
+from bpdsl.limits import require_memory
+
+_COARSE = 1e-6  # squared rounding errors of the residuals, from which log Z is only an estimate
+
+
+class GaussianDetails(NamedTuple):
+    solution: Solution | None
+    discrete: Any  # the details of the discrete part
+
+    def covariance(self, variables: tuple[int, ...]) -> Floats:
+        if self.solution is None:
+            raise EvidenceError("loopy belief propagation gives no covariances", hint="use the method exact")
+        return self.solution.covariance(variables)
+
+    def joint(self, variables: tuple[int, ...]) -> Floats:
+        return np.asarray(self.discrete.joint(variables))
+
+    def factor_beliefs(self, block: int) -> Floats:
+        return np.asarray(self.discrete.factor_beliefs(block))
+
+
+def infer(engine: Engine, case: Case, asked: Queries | None, options: Options, route: Route) -> Posterior:
+    graph, given, variables = engine.graph, route.given, engine.graph.variables
+    found, run = _real_part(graph, route, options)
+    solution = found if isinstance(found, Solution) else None
+    values, start = np.empty(variables.offsets[-1]), variables.offsets
+    log_z, is_exact, details = found.log_z, solution is not None and solution.rounding < _COARSE, None
+    if has_discrete_part(given):
+        ids = np.flatnonzero(~variables.is_real)
+        part = single.infer(given.engine, given.case, Queries(ids), discrete_options(options), False)
+        values[ranges(start[ids], variables.sizes[ids])] = part.laid_out(ids)
+        log_z = None if log_z is None or part.log_z is None else log_z + part.log_z
+        run, is_exact, details = (
+            _joined(given, run, part.run),
+            is_exact and part.log_z_kind == "exact",
+            part.details,
+        )
+        reals = np.flatnonzero(variables.is_real)
+        values[start[reals]], values[start[reals] + 1] = found.mean[reals], np.sqrt(found.variances[reals])
+    else:
+        values[::2], values[1::2] = found.mean, np.sqrt(found.variances)
+    log_z = None if log_z is None else log_z + given.log_constant
+    return Posterior(
+        graph,
+        run,
+        case.observed,
+        asked,
+        Beliefs(values, start),
+        (log_z, is_exact),
+        GaussianDetails(solution, details),
+    )
+
+
+def best(
+    engine: Engine,
+    case: Case,
+    asked: Queries | None,
+    options: Options,
+    over: "Ints | None",
+    top: int,
+    route: Route,
+) -> Assignment:
+    graph, given, is_real = engine.graph, route.given, engine.graph.variables.is_real
+    maximised = np.ones(len(is_real), bool) if over is None else np.isin(np.arange(len(is_real)), over)
+    if top > 1 and (maximised & given.free).any():
+        raise UsageError(
+            "top is for discrete variables: real ones have no second best value",
+            hint="name the discrete ones in over",
+        )
+    found, run = _real_part(graph, route, options)
+    log_score = given.log_constant + found.log_peak
+    if (given.free & ~maximised).any():
+        covariance = found.covariance(np.flatnonzero(given.free & maximised))
+        log_score = (
+            given.log_constant + found.log_z - float(np.linalg.slogdet(2 * math.pi * covariance)[1]) / 2
+        )
+    parts = [(0.0, given.case.observed)]
+    if has_discrete_part(given):
+        settings, own = discrete_options(options), None if over is None else over[~is_real[over]]
+        if own is None or len(own):
+            part = single.best(given.engine, given.case, None, settings, own, top)
+            parts, run = (
+                [(each.log_score, each.codes) for each in part.solutions],
+                _joined(given, run, part.run),
+            )
+        else:
+            summed = single.infer(
+                given.engine, given.case, Queries(own), settings._replace(method="exact"), False
+            )
+            parts = [(summed.log_z, given.case.observed)]
+    if run.upper_bound is not None:
+        run = run._replace(upper_bound=run.upper_bound + log_score)
+
+    def solution(part: tuple[float, Ints], runners_up: list[Assignment]) -> Assignment:
+        codes = np.where(given.free & ~maximised, -1, part[1])
+        return Assignment(
+            graph, run, case.observed, asked, codes, log_score + part[0], over, runners_up, values=found.mean
+        )
+
+    return solution(parts[0], [solution(each, []) for each in parts[1:]])
+
+
+def sample(
+    engine: Engine, case: Case, asked: Queries | None, options: Options, count: int, route: Route
+) -> Samples:
+    graph, given = engine.graph, route.given
+    require_memory(f"drawing {count:,} samples", 28.0 * count * len(given.free), options.memory)
+    found, run = _real_part(graph, route, options)
+    if has_discrete_part(given):
+        part = single.sample(given.engine, given.case, None, discrete_options(options), count)
+        codes, run = part.codes, _joined(given, run, part.run)
+    else:
+        codes = np.zeros((count, len(given.free)), np.int32)
+    # A stream of its own, apart from the one that the discrete part starts from the same seed.
+    (random,) = np.random.default_rng(options.seed).spawn(1)
+    return Samples(graph, run, case.observed, asked, codes, found.draw(count, random))
+
+
+def has_discrete_part(given: Conditioned) -> bool:
+    graph = given.engine.graph
+    return bool(graph.blocks) or not all(domain.is_real for domain in graph.variables.domains)
+
+
+def discrete_options(options: Options) -> Options:
+    is_for_reals = not isinstance(options.init, str)
+    method = "auto" if options.method == "linearised" else options.method
+    return options._replace(method=method, init="uniform" if is_for_reals else options.init)
+
+
+def _real_part(graph: FactorGraph, route: Route, options: Options) -> tuple[Any, Run]:
+    """A `Solution`, or from loopy belief propagation its means, variances and logs alone."""
+    found: Any
+    jit.expect(math.inf if options.backend == "numba" else 0.0)
+    if route.plan is None:
+        from bpdsl.inference.real.propagation import propagate
+
+        found, run = propagate(graph, route.given, options)
+    elif route.method == "linearised":
+        from bpdsl.inference.real.linearised import linearise
+
+        found, run = linearise(graph, route.given, route.plan, options)
+    else:
+        try:
+            found, run = solve(route.plan, route.given.gaussians, route.given.point), Run(route.method, "")
+        except Improper as improper:
+            raise unanchored(graph, improper.variable) from None
+    return found, run._replace(backend="numba" if jit.compiled else "numpy", reason=route.reason)
+
+
+def _joined(given: Conditioned, real: Run, discrete: Run) -> Run:
+    """The account of the part that has more to say."""
+    if real.exact and not (discrete.exact and given.free.any()):
+        return discrete._replace(messages=None)
+    if discrete.failed and not real.failed:
+        return real._replace(converged=False, failed=True, stop_reason=discrete.stop_reason)
+    return real
