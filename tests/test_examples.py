@@ -50,3 +50,81 @@ def test_the_pictures_and_the_code_word_are_recovered():
     assert (depth[7:17, 12:24] == 4).all()
     assert (depth[:5, 2:] == 1).all()
     assert (bpdsl.load(EXAMPLES / "ldpc.fg").infer(stop="satisfied")["bit"].p(0) > 0.5).all()
+
+
+def example(name, **data):
+    return bpdsl.load(EXAMPLES / f"{name}.fg", data)
+
+
+def table(name):
+    return np.genfromtxt(EXAMPLES / "data" / f"{name}.csv", delimiter=",", names=True, dtype=None)
+
+
+def test_the_index_lists_every_example():
+    listed = re.findall(r"\]\((\S+)\)", (EXAMPLES / "README.md").read_text())
+    assert sorted(listed) == sorted(path.name for path in [*EXAMPLES.glob("*.fg"), *EXAMPLES.glob("*.py")])
+
+
+def test_the_fault_tree_against_its_formula():
+    two_pumps_break = 3 * 0.01**2 * 0.99 + 0.01**3
+    cools = (1 - 0.0005) * (1 - 0.05 * 0.02) * (1 - two_pumps_break)
+    assert example("fault_tree").infer()["no_cooling"].p(False) == pytest.approx(cools, abs=1e-12)
+
+
+def test_the_probe_is_found_to_have_stuck():
+    stuck = example("greenhouse").infer()["stuck"].p(True)
+    assert stuck[:4].max() < 0.05 and stuck[6:].min() > 0.9
+
+
+def test_the_sudoku_has_one_solution_and_it_keeps_the_rules():
+    model = example("sudoku")
+    cell = model.map()["cell"]
+    boxes = cell.reshape(3, 3, 3, 3).swapaxes(1, 2).reshape(9, 9)
+    assert (np.sort([cell, cell.T, boxes]) == np.arange(1, 10)).all()
+    clues = np.genfromtxt(EXAMPLES / "data" / "sudoku.csv", delimiter=",")
+    assert ((cell == clues) | np.isnan(clues)).all()
+    assert model.infer().log_z == pytest.approx(0, abs=1e-9)
+
+
+def test_the_smoother_ends_where_a_kalman_filter_does():
+    step, noise = np.array([[1, 1], [0, 1]]), np.array([[0.01, 0.015], [0.015, 0.03]])
+    mean, cov = np.zeros(2), 100 * np.eye(2)
+    for t, reading in enumerate(table("track")["position"]):
+        if t:
+            mean, cov = step @ mean, step @ cov @ step.T + noise
+        if not np.isnan(reading):
+            gain = cov[0] / (cov[0, 0] + 1)
+            mean, cov = mean + gain * (reading - mean[0]), cov - np.outer(gain, cov[0])
+    (last,) = example("kalman").infer().joints
+    assert last.mean == pytest.approx(mean) and last.cov == pytest.approx(cov)
+
+
+def test_the_players_are_ranked_as_the_games_were_made():
+    post = example("trueskill").infer()
+    made = {"Alice": 36, "Bruno": 31, "Chen": 27, "Dara": 23, "Emil": 19, "Farah": 13}
+    skills = [post[f"skill[{name}]"] for name in made]
+    assert all(
+        abs(skill.mean - true) < 2 * skill.sd < 10 for skill, true in zip(skills, made.values(), strict=True)
+    )
+
+
+def test_the_robot_drives_round_its_block():
+    post = example("poses").infer()
+    assert post["x"].mean == pytest.approx([0, 2, 4, 4, 4, 2, 0, 0], abs=0.4)
+    assert post["y"].mean == pytest.approx([0, 0, 0, 2, 4, 4, 4, 2], abs=0.4)
+
+
+def test_the_line_ignores_the_wild_points():
+    post, points = example("outliers").infer(), np.delete(table("points"), [2, 10])
+    assert np.flatnonzero(post["is_wild"].p(True) > 0.5).tolist() == [2, 10]
+    line = np.polyfit(points["x"], points["y"], 1)
+    assert [post["slope"].mean, post["intercept"].mean] == pytest.approx(line, abs=0.03)
+
+
+def test_particles_and_the_grid_agree_on_both_modes():
+    grid, particles = example("ranges_grid").infer(), example("ranges").infer(method="particles")
+    north = particles["north"]
+    on_grid = grid["north"].probs[np.array(grid["north"].states) > 0].sum()
+    assert 0.5 < on_grid < 0.6
+    assert north.weights[north.samples > 0].sum() == pytest.approx(on_grid, abs=0.05)
+    assert (particles["east"].mean, north.sd) == pytest.approx((grid["east"].mean, grid["north"].sd), abs=0.1)

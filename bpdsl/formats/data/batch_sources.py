@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -64,10 +65,10 @@ class _Delimited:
     def slabs(self, rows: int, wanted: list[int], has_notes: bool) -> Iterator[Slab]:
         cases = self._cases(has_notes)
         while taken := list(islice(cases, rows)):
-            columns = list(zip(*(cells for cells, _ in taken), strict=False))
+            cells, width = list(chain.from_iterable(map(itemgetter(0), taken))), len(self.names)
             errors = {index: reason for index, (_, reason) in enumerate(taken) if reason}
             done = min(self._characters / self._size, 1.0) if self._size else None
-            yield Slab(len(taken), [list(columns[position]) for position in wanted], errors, done)
+            yield Slab(len(taken), [cells[position::width] for position in wanted], errors, done)
 
     def _cases(self, has_notes: bool) -> Iterator[tuple[Row, str]]:
         """Each row, with a cell per name, and what is wrong with it."""
@@ -75,6 +76,9 @@ class _Delimited:
         empty = [""] * width
         blank_lines = 0
         for row in self._table.stream(self._header + 1):
+            if row is not None and len(row) == width > 1 and "".join(row).strip():  # nearly every row
+                yield row, ""
+                continue
             if row is not None and is_blank_line(row):
                 blank_lines += width == 1 and row != COMMENT_LINE
                 continue
