@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from bpdsl import limits
 from bpdsl.arrays import Ints
 from bpdsl.compiler.grid import inside
 from bpdsl.compiler.operators import whole
-from bpdsl.compiler.problems import Problem, refuse, reserve_list
+from bpdsl.compiler.problems import Problem, refuse, reserve, reserve_list
 from bpdsl.compiler.rearrange import (
     axis_indices,
     check_axes,
@@ -213,11 +214,25 @@ def _look_within(value: Dense, picks: list[Dense], name: str, span: Span | None)
         return gather(value, known, None)
     if isinstance(value, Const):
         return _look_up(value, own, name, span)
+    if isinstance(value, Var) and value.domain.is_real:
+        return _choice_among(value, own, name, span)
     if isinstance(value, Var) or value.op == "joined" or value.op in CONSUME_AXIS:
         hint = f"write the choice out, as in any(k == i and {name}[i] for i in range(n))"
         raise Problem(f"{name} is an array of variables, so it cannot be indexed by a variable", hint)
     operands = [_look_within(operand, picks, name, span) for operand in value.operands]
     return value.with_operands(operands, broadcast(*(operand.shape for operand in operands)))
+
+
+def _choice_among(reals: Var, picks: list[Dense], name: str, span: Span | None) -> Dense:
+    """`mean[z]` as `mean[0] if z == 0 else mean[1] if ...`."""
+    axis = next(k for k, pick in enumerate(picks) if not isinstance(pick, Const))
+    reserve("this choice", 4 * reals.shape[axis], limits.EXPRESSION_NODES, "expression nodes")
+    operands: list[Dense] = []
+    for position in map(scalar, range(reals.shape[axis])):
+        chosen = _look_within(reals, [*picks[:axis], position, *picks[axis + 1 :]], name, span)
+        operands += [operate("==", [picks[axis], position], span), chosen]
+    del operands[-2]
+    return operate("choice", operands, span)
 
 
 def transposed(array: Dense) -> Dense:

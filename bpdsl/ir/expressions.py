@@ -59,6 +59,11 @@ OPERATIONS: dict[str, Operation] = {
     "<=": _step(np.less_equal),
     "==": _step(np.equal),
 }
+_BINARY = ("+", "-", "*", "/", "**", "%", "logaddexp", "atan2", "min", "max", "<", "<=", "==")
+
+
+def operand_count(operation: str) -> int:
+    return 3 if operation == "where" else 2 if operation in _BINARY else 1
 
 
 def evaluate(nodes: Sequence[Node], variables: Sequence[Floats], constants: Sequence[Floats]) -> list[Any]:

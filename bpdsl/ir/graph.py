@@ -58,6 +58,11 @@ class FactorGraph:
     def factor_count(self) -> int:
         return sum(map(len, self.blocks + self.real_blocks))
 
+    def families(self) -> list[Ints]:
+        """The scopes of all conditional distributions, each as its parents and then one child."""
+        own = [block.scope for block in self.blocks if block.conditional and block.arity]
+        return own + [scope for block in self.real_blocks for scope in block.families()]
+
     def factors_named(self, name: str) -> list[tuple[int, Ints]]:
         """The factors called `down`, or the one called `down[3,4]`, as (block, positions in it)."""
         found = []

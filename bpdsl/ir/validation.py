@@ -1,12 +1,16 @@
 """Checking a graph that was built by hand. The compiler and the readers check their own input."""
 
+import math
+
 import numpy as np
 
-from bpdsl.arrays import Array, Floats
+from bpdsl.arrays import Array, Bools, Floats
 from bpdsl.errors import ModelError, listing
-from bpdsl.ir.blocks import Block, FoldBlock, TableBlock
+from bpdsl.ir.blocks import BaseBlock, Block, FoldBlock, TableBlock
 from bpdsl.ir.cycles import find_cycle
+from bpdsl.ir.expressions import CONSTANT, OPERATIONS, VARIABLE, operand_count
 from bpdsl.ir.graph import FactorGraph
+from bpdsl.ir.reals import BaseRealBlock, ExpressionBlock, GaussianBlock, IntervalBlock, RealBlock
 
 _ROW_TOLERANCE = 1e-9
 
@@ -19,17 +23,26 @@ def validate(graph: FactorGraph) -> None:
     variables = graph.variables
     if graph.observed.shape != variables.sizes.shape or not _within(graph.observed + 1, variables.sizes + 1):
         raise ModelError("observed must hold, for each variable, the position of a state or -1")
-    for block in graph.blocks:
+    _check_values(graph)
+    blocks: tuple[Block | RealBlock, ...] = (*graph.blocks, *graph.real_blocks)
+    for number, block in enumerate(blocks):
+        is_placed = isinstance(block, BaseRealBlock) == (number >= len(graph.blocks))
+        _require(block, is_placed, "the wrong place: real blocks, and only they, go in real_blocks")
         _require(block, _within(block.scope, variables.count), "a variable that the graph lacks")
         _require(
             block, isinstance(block.name, str) or len(block.name) == len(block), "the wrong number of names"
         )
         sizes = variables.sizes[block.scope]
+        if isinstance(block, BaseRealBlock):
+            _check_real(block, variables.is_real[block.scope], sizes)
+            continue
+        has_reals = variables.has_reals and variables.is_real[block.scope].any()
+        _require(block, not has_reals, "a real variable, which only a real block may have")
         if isinstance(block, TableBlock):
             _check_table(block, sizes)
         else:
             _check_fold(block, sizes)
-    families = [block.scope for block in graph.blocks if block.conditional]
+    families = graph.families()
     parents_of = np.bincount(np.concatenate([[0], *(scope[:, -1] + 1 for scope in families)]))[1:]
     if parents_of.max(initial=0) > 1:
         raise ModelError(
@@ -37,6 +50,61 @@ def validate(graph: FactorGraph) -> None:
         )
     if cycle := find_cycle(families, variables.count):
         raise ModelError(f"the conditional factors form a cycle: {listing(map(variables.label, cycle))}")
+
+
+def _check_values(graph: FactorGraph) -> None:
+    variables, values = graph.variables, graph.values
+    if variables.has_reals or values.size:
+        given = variables.is_real & (graph.observed >= 0)
+        fits = values.shape == given.shape and np.where(given, np.isfinite(values), np.isnan(values)).all()
+        if not fits or graph.observed[given].any():
+            raise ModelError(
+                "values must hold a number for each observed real variable, and NaN for every other",
+                hint="an observed real variable has 0 in observed",
+            )
+
+
+def _check_real(block: RealBlock, is_real: Bools, sizes: Array) -> None:
+    _require(block, 0 <= block.children <= block.arity, "more children than variables")
+    if isinstance(block, ExpressionBlock):
+        return _check_expression(block, is_real, sizes)
+    _require(block, block.arity and is_real.all(), "a discrete variable, or no variable")
+    if isinstance(block, GaussianBlock):
+        rows = block.matrix.shape[1:2]
+        arrays = (block.matrix, (*rows, block.arity)), (block.target, rows), (block.log_scale, ())
+        is_valid = all(np.isfinite(array).all() for array, _ in arrays)
+    else:
+        arrays = (block.weights, (block.arity,)), (block.lower, ()), (block.upper, ())
+        is_valid = bool(np.isfinite(block.weights).all())
+    fits = all(array.shape in ((1, *shape), (len(block), *shape)) for array, shape in arrays)
+    _require(block, fits, "arrays whose shapes do not fit its scope or each other")
+    _require(block, is_valid, "an infinite or NaN entry")
+    if isinstance(block, IntervalBlock):
+        _require(block, (block.lower < block.upper).all(), "a lower end that is not below its upper end")
+    return None
+
+
+def _check_expression(block: ExpressionBlock, is_real: Bools, sizes: Array) -> None:
+    fits = (is_real == is_real[0]).all() and sorted(block.reals) == np.flatnonzero(is_real[0]).tolist()
+    _require(block, fits and block.reals, "`reals` that are not the positions of its real variables")
+    _require(block, (sizes == sizes[0]).all(), "factors whose variables differ in their numbers of states")
+    assignments = math.prod(sizes[0, ~is_real[0]].tolist())
+    for constant in block.constants:
+        fits = (
+            constant.ndim == 2 and len(constant) in (1, len(block)) and constant.shape[1] in (1, assignments)
+        )
+        _require(block, fits, f"a constant of shape {constant.shape}, not (factors, assignments)")
+    leaves = {VARIABLE: len(block.reals), CONSTANT: len(block.constants)}
+    for number, (operation, operands) in enumerate(block.nodes):
+        _require(block, operation in leaves or operation in OPERATIONS, f"the unknown operation {operation}")
+        fits = len(operands) == operand_count(operation)
+        _require(
+            block,
+            fits and all(0 <= each < leaves.get(operation, number) for each in operands),
+            f"wrong operands in node {number}",
+        )
+    results = np.array([block.log_weight, *block.residuals])
+    _require(block, _within(results, len(block.nodes)), "a log_weight or a residual that is no node")
 
 
 def _check_table(block: TableBlock, sizes: Array) -> None:
@@ -93,6 +161,6 @@ def _within(indices: Array, bound: "int | Array") -> bool:
     return bool(((indices >= 0) & (indices < bound)).all())
 
 
-def _require(block: Block, holds: object, fault: str) -> None:
+def _require(block: BaseBlock, holds: object, fault: str) -> None:
     if not holds:
         raise ModelError(f"the block {block.title} has {fault}")

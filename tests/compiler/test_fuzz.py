@@ -8,6 +8,8 @@ import pytest
 from bpdsl.compiler import compile_source
 from bpdsl.errors import BpdslError
 from bpdsl.formats.data import read_data
+from bpdsl.ir.validation import validate
+from tests.compiler.real_models import DATA, HEADER, MODELS
 from tests.compiler.test_conformance import FOLDER
 
 SOURCES = [re.sub(r"(?m)^#.*\n", "", path.read_text("utf-8")) for path in sorted(FOLDER.glob("good/*.fg"))]
@@ -62,8 +64,12 @@ WRAPPERS += [
 ]
 
 
-def mutated(rng):
-    tokens = TOKEN.findall(rng.choice(SOURCES))
+REAL_SOURCES = [f"{HEADER}{source}" for source in MODELS]
+
+
+def mutated(rng, sources=SOURCES, kept=""):
+    """`kept` is how the sources start, and stays as it is."""
+    tokens = TOKEN.findall(rng.choice(sources).removeprefix(kept))
     for _ in range(rng.choice((1, 1, 2, 3))):
         words = [k for k, token in enumerate(tokens) if token[:1].isalnum()]
         word, anywhere = rng.choice(words), rng.randrange(len(tokens))
@@ -71,7 +77,7 @@ def mutated(rng):
             case 0:
                 tokens[anywhere] = ""
             case 1:
-                tokens[anywhere] = rng.choice(TOKEN.findall(rng.choice(SOURCES)))
+                tokens[anywhere] = rng.choice(TOKEN.findall(rng.choice(sources)))
             case 2 | 3:
                 tokens[word] = tokens[rng.choice(words)]
             case 4:
@@ -80,16 +86,18 @@ def mutated(rng):
                 tokens[word] = rng.choice(WRAPPERS).format(rng.choice(ODD))
             case _:
                 tokens[word] = rng.choice(WRAPPERS).format(tokens[word])
-    return "".join(tokens)
+    return kept + "".join(tokens)
 
 
-def compiles(source):
+def compiles(source, data=None):
     try:
-        compile_source(source, "model.fg", folder=str(FOLDER / "good"), read_data=read_data, memory=2**26)
+        graph = compile_source(source, "model.fg", data, str(FOLDER / "good"), read_data, 2**26).graph
     except BpdslError as error:
         assert error.location.file == "model.fg" and error.location.line > 0, source
         assert len(str(error)) < 2000, source
         return False
+    if graph.variables.has_reals:
+        validate(graph)
     return True
 
 
@@ -98,3 +106,8 @@ def test_only_models_and_placed_errors(seed):
     rng = random.Random(seed)
     outcomes = {compiles(mutated(rng)) for _ in range(600)}
     assert outcomes == {True, False}
+
+
+def test_models_with_reals():
+    rng = random.Random(0)
+    assert {compiles(mutated(rng, REAL_SOURCES, HEADER), DATA) for _ in range(1200)} == {True, False}

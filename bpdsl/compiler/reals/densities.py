@@ -1,4 +1,4 @@
-"""Log densities whose arguments depend on real variables. Each is log(0) where an argument leaves its range."""
+"""Log densities whose arguments depend on real variables: log(0) where an argument leaves its range."""
 
 import math
 from collections.abc import Sequence

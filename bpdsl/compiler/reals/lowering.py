@@ -20,7 +20,7 @@ from bpdsl.compiler.reals.tape import ZERO, Weight, in_pairs
 from bpdsl.compiler.reals.translation import Element, Translator, is_condition
 from bpdsl.compiler.scaled import ONE, Scaled
 from bpdsl.compiler.structure import census, wide_reductions
-from bpdsl.compiler.terms import operate
+from bpdsl.compiler.terms import operate, reduction
 from bpdsl.compiler.values import Const, Dense, Shape, Term, Var, has_reals, scalar, variables_in
 from bpdsl.compiler.weights import Rule, checked_weights
 from bpdsl.ir import BOOL, Axis
@@ -143,7 +143,7 @@ class RealLowering(RealBlocks):
                 if part.shape and not left:
                     self.factor(part, frame)
                 elif part.shape:
-                    left.append(Term("all", [part], ()))
+                    left.append(reduction("all", part, self.span))
                 elif found := intervals_of(part, self.what):
                     intervals += found
                 else:

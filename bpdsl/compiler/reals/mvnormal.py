@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from bpdsl.arrays import Array, Floats, Ints
+from bpdsl.arrays import Array, Bools, Floats, Ints
 from bpdsl.compiler.builder import Builder
 from bpdsl.compiler.densities import parameter
 from bpdsl.compiler.frames import Frame
@@ -64,16 +64,8 @@ def _draw_given(blocks: RealBlocks, difference: Term, covariance: Dense, frame: 
     target, size = difference.operands[0], difference.shape[0]
     given = ~is_missing(target.numbers) if isinstance(target, Const) else np.ones((1, 1), bool)
     given = np.broadcast_to(given, (size, given.shape[-1]))
-    masks = [given[0]]
-    if (given != given[0]).any() and given.shape[1] > 1:
-        packed = np.ascontiguousarray(np.packbits(given, axis=0).T)
-        keys = packed[:, 0] if size <= 8 else np.unique(packed.view(f"V{packed.shape[1]}"), False, True)[1]
-        masks = (np.bincount(turns, minlength=frame.count) > 0 for turns in groups(keys.ravel()))  # type: ignore[assignment]
-    elif given.shape[1] == 1:
-        masks = [np.ones(1, bool)]
-    for mask in masks:
-        entries, own = np.flatnonzero(given[:, mask.argmax()]), frame.where(mask)
-        if own is None or not len(entries):
+    for first, own in _like_turns(given, frame):
+        if not len(entries := np.flatnonzero(given[:, first])):
             continue
         parts = [each if own is frame else dense(own.inherit(each)) for each in (difference, covariance)]
         try:
@@ -81,6 +73,17 @@ def _draw_given(blocks: RealBlocks, difference: Term, covariance: Dense, frame: 
         except Problem as problem:
             own.explain(problem)
             raise
+
+
+def _like_turns(given: Bools, frame: Frame) -> list[tuple[int, Frame]]:
+    """The turns with each distinct column of `given`, and the first of them."""
+    if (given == given[:, :1]).all():
+        return [(0, frame)]
+    keys = given[0]
+    if (given != keys).any():
+        packed = np.ascontiguousarray(np.packbits(given, axis=0).T)
+        keys = packed if len(given) <= 8 else np.unique(packed.view(f"V{packed.shape[1]}"), False, True)[1]
+    return [(int(turns[0]), frame.select(turns)) for turns in groups(keys.ravel())]
 
 
 def _draw(blocks: RealBlocks, difference: Dense, covariance: Dense, entries: Ints, frame: Frame) -> None:

@@ -54,8 +54,8 @@ class Tape:
 
     def constant(self, numbers: "Array | float") -> int:
         array = np.asarray(numbers, float)
-        if array.size == 1:
-            array = array.reshape(1)
+        if array.size == 1 or (array == array.flat[0]).all():
+            array = array.flat[:1]
         node = self._node(array.item() if array.size == 1 else object(), Node(CONSTANT, ()))
         self.known[node] = array
         return node

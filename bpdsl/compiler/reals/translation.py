@@ -13,7 +13,6 @@ from bpdsl.compiler.problems import Live, Problem, refuse
 from bpdsl.compiler.reals.tape import ONE, ZERO, Tape, Weight, in_pairs
 from bpdsl.compiler.scaled import Numbers, Scaled, rearranged
 from bpdsl.compiler.values import Const, Dense, Term, Var
-from bpdsl.ir.expressions import OPERATIONS
 
 Item = TypeVar("Item")
 
@@ -128,6 +127,8 @@ class Translator:
 
     def _operate(self, term: Term, element: Element) -> int:
         op, tape = term.op, self.tape
+        if op in ("missing", "noisy_or"):
+            raise Problem(f"{op} cannot take a value that depends on a real variable")
         if op in _CHOICES:
             return self._choose(term, element, self.plain, lambda *nodes: tape("where", *nodes))
         if op in _PAIRWISE:
@@ -164,9 +165,6 @@ class Translator:
         if op == "round_to":
             unit = tape("**", tape.constant(10), nodes[1])
             return tape("/", tape("round", tape("*", nodes[0], unit)), unit)
-        if op not in OPERATIONS:
-            name = op if op == "missing" else "noisy_or"
-            raise Problem(f"{name} cannot take a value that depends on a real variable")
         return tape(op, *nodes)
 
     def _arithmetic(self, op: str, left: int, right: int, live: Live) -> int:

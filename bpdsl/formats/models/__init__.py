@@ -56,6 +56,10 @@ def write_model(graph: FactorGraph, path: FilePath, inputs: Iterable[FilePath] =
     module = _WRITERS.get(".libdai.fg" if is_libdai else extension(path))
     if module is None:
         raise OutputError(f"cannot write {name}: the extension names no model format", hint=_HINT)
+    if graph.variables.has_reals and module != "fg":
+        real = graph.variables.label(int(graph.variables.is_real.argmax()))
+        message = f"cannot write {name}: {real} is a real variable, and this format holds only discrete ones"
+        raise OutputError(message, hint="a .fg file keeps real variables")
     notes: list[str] = []
     with whole_output(path, inputs) as file:
         try:

@@ -23,6 +23,10 @@ def write(graph: FactorGraph, notes: list[str]) -> Iterator[str]:
     writer = _Writer(plain_graph(graph, notes), notes)
     yield from writer.spelling.declarations()
     yield from writer.factors()
+    if graph.variables.has_reals:
+        from bpdsl.formats.models.fg_reals import RealWriter
+
+        yield from RealWriter(writer.graph, writer.spelling, writer.loop, writer.allows_p).text(notes)
     yield from writer.evidence()
     yield from writer.queries(len(graph.variables.names))
 
@@ -57,11 +61,11 @@ class _Writer:
         self._prefers_keys = graph.factor_count <= _MOST_KEYED_FACTORS
         entries = sum(block.values.size for block in graph.blocks if isinstance(block, TableBlock))
         self._labels_rows = entries <= _MOST_LABELLED_ENTRIES
-        conditional = [block for block in graph.blocks if block.conditional and block.arity]
-        children = np.concatenate([np.zeros(0, int), *(block.scope[:, -1] for block in conditional)])
+        families = graph.families()
+        children = np.concatenate([np.zeros(0, int), *(scope[:, -1] for scope in families)])
         # The language allows a variable one P, and no cycle of them; a graph built in Python may have either.
-        self._allows_p = np.bincount(children).max(initial=0) < 2 and not find_cycle(
-            [block.scope for block in conditional], graph.variables.count
+        self.allows_p = np.bincount(children).max(initial=0) < 2 and not find_cycle(
+            families, graph.variables.count
         )
 
     def factors(self) -> Iterator[str]:
@@ -86,7 +90,7 @@ class _Writer:
         yield from (statement for _, statement in singles)
 
     def _is_p(self, block: TableBlock) -> bool:
-        return bool(block.conditional and block.arity and self._allows_p)
+        return bool(block.conditional and block.arity and self.allows_p)
 
     def _head(self, block: TableBlock, name: str, scope: Sequence[str]) -> str:
         if self._is_p(block):
@@ -94,7 +98,7 @@ class _Writer:
         name = name if NAME.allows(name) else NAME.mend(name)
         return f"factor {name}({', '.join(scope)})" if scope else f"factor {name}"
 
-    def _loop(self, scope: Ints, extra: "Sequence[Ints]" = ()) -> tuple[str, list[str]] | None:
+    def loop(self, scope: Ints, extra: "Sequence[Ints]" = ()) -> tuple[str, list[str]] | None:
         """The opening of a loop over the rows of `scope`; the text of its columns, and then of `extra`."""
         if len(scope) < _FEWEST_IN_LOOP:
             return None
@@ -110,8 +114,7 @@ class _Writer:
             element = self.spelling.indexed(ids)
             if element is None:
                 return None
-            name, indices = element
-            texts.append(f"{name}[{', '.join(map(index, indices))}]" if indices else name)
+            texts.append(element[0].format(*map(index, element[1])))
         texts += map(index, extra)
         if not columns:
             return None
@@ -130,7 +133,7 @@ class _Writer:
         shared = len(block.values) == 1
         if not isinstance(block.name, str):
             return None
-        loop = self._loop(block.scope, () if shared else [block.table_index()])
+        loop = self.loop(block.scope, () if shared else [block.table_index()])
         if loop is None:
             return None
         opening, scope = loop
@@ -179,7 +182,7 @@ class _Writer:
         return "[\n" + "".join(map("{}  # {}\n".format, lines, keys)) + "]"
 
     def evidence(self) -> Iterator[str]:
-        observed = np.flatnonzero(self.graph.observed != MISSING)
+        observed = np.flatnonzero((self.graph.observed != MISSING) & ~self.graph.variables.is_real)
         if not len(observed):
             return
         yield "\n"
@@ -191,7 +194,7 @@ class _Writer:
         order = np.argsort(key, kind="stable")
         for run in np.split(observed[order], np.flatnonzero(np.diff(key[order])) + 1):
             state = self.spelling.states(run[0])[self.graph.observed[run[0]]]
-            loop = self._loop(run[:, None])
+            loop = self.loop(run[:, None])
             if loop:
                 yield f"{loop[0]}  observe {loop[1][0]} = {state}\n}}\n"
             else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bpdsl.arrays import Ints
 from bpdsl.formats.models.naming import NameRule, Renamer, identifier, text_rule, unused
-from bpdsl.ir import BOOL, Domain, State, VariableGroup, Variables, state_label
+from bpdsl.ir import BOOL, REAL, Domain, State, VariableGroup, Variables, state_label
 
 # The reserved words, and the names whose usual meaning the written text relies on.
 _RESERVED = frozenset(["and", "or", "not", "in", "if", "else", "for", "true", "false", "_", "bool", "real"])
@@ -48,7 +48,7 @@ class Spelling:
         uses = Counter(variables.domains)
         long = [d for d in uses if d.name or (uses[d] > 1 and d.size > _MOST_INLINE_STATES and not _span(d))]
         for domain in dict.fromkeys(axes + long):
-            if domain != BOOL:
+            if domain not in (BOOL, REAL):
                 self._domain_names[domain] = self.new_name(domain.name or "States")
         self._group_of = np.repeat(np.arange(len(self.names)), np.diff(variables.first))
         self._references: list[str] | None = None
@@ -68,6 +68,8 @@ class Spelling:
         return self._states[self.variables.domain(variable)]
 
     def _listed(self, domain: Domain) -> str:
+        if domain.is_real:
+            return "real"
         return "bool" if domain == BOOL else _span(domain) or f"{{{', '.join(self._states[domain])}}}"
 
     def _domain(self, domain: Domain) -> str:
@@ -102,12 +104,15 @@ class Spelling:
         return self._group_of[ids]
 
     def indexed(self, ids: Ints) -> "tuple[str, tuple[Ints, ...]] | None":
-        """One name and an array of indices per axis, if a loop over numbers can reach these variables."""
+        """An element with a `{}` per axis, and an array of positions for each, if these share one name."""
         index = int(self._group_of[ids[0]])
         group = self.variables.group_at(index)
-        if (self._group_of[ids] != index).any() or any(isinstance(axis, Domain) for axis in group.axes):
+        if (self._group_of[ids] != index).any():
             return None
-        return self.names[index], np.unravel_index(ids - group.start, group.shape) if group.axes else ()
+        if not group.axes:
+            return self.names[index], ()
+        axes = [self._domain(axis) + "[{}]" if isinstance(axis, Domain) else "{}" for axis in group.axes]
+        return f"{self.names[index]}[{', '.join(axes)}]", np.unravel_index(ids - group.start, group.shape)
 
 
 def _span(domain: Domain) -> str | None:

@@ -53,7 +53,8 @@ def plain_graph(graph: FactorGraph, notes: list[str]) -> FactorGraph:
         indicator = np.arange(old.sizes[variable]) == graph.observed[variable]
         blocks.append(TableBlock("observed", [[variable]], [indicator]))
     distinct = [part for block in blocks for part in _without_repeats(block)]
-    return FactorGraph(variables, distinct, observed, graph.queries, graph.name)
+    values = np.append(graph.values, np.full(count - old.count, np.nan)) if old.has_reals else None
+    return FactorGraph(variables, distinct, observed, graph.queries, graph.name, graph.real_blocks, values)
 
 
 def _chain(fold: FoldBlock, running: Ints, sizes: Ints) -> Iterator[TableBlock]:
