@@ -15,6 +15,7 @@ x[0] ~ normal(0, 10)
 for t in 1..T-1 { x[t] ~ mvnormal(F @ x[t - 1], Q) }
 for t in range(T) { obs[t] ~ normal(x[t, 0], 2) }
 """
+# An edge's error is the logarithm in SE(2), which is the peer's too.
 POSES = """data n; data origin; data i; data j; data z; data C
 var x[n], y[n], th[n] : real
 [x[0], y[0], th[0]] ~ normal(origin, 0.001)
@@ -23,7 +24,11 @@ for k in range(len(i)) {
   let dy = y[j[k]] - y[i[k]]
   let c = cos(th[i[k]] + z[k, 2])
   let s = sin(th[i[k]] + z[k, 2])
-  [c * dx + s * dy, c * dy - s * dx, wrap(th[j[k]] - th[i[k]] - z[k, 2])] ~ mvnormal([z[k, 0], z[k, 1], 0], C[k])
+  let u = c * dx + s * dy - z[k, 0]
+  let v = c * dy - s * dx - z[k, 1]
+  let h = wrap(th[j[k]] - th[i[k]] - z[k, 2]) / 2
+  let a = 1 - h * h / 3 if abs(h) < 1e-4 else h / tan(h)
+  [a * u + h * v, a * v - h * u, 2 * h] ~ mvnormal([0, 0, 0], C[k])
 }
 """
 

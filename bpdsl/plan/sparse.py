@@ -69,7 +69,7 @@ def plan_sparse(scopes: Sequence[Ints], free: Bools, most_entries: float) -> Spa
 
 
 def is_tree(scopes: Sequence[Ints], free: Bools) -> bool:
-    """Whether the factors form a tree, if need be of vectors: eliminating leaves first stays within factors."""
+    """Whether the factors form a tree, if need be of vectors: leaves first, elimination stays within them."""
     edges = incidence(scopes, len(free))
     order = _leaves_first(edges, free)
     tree = _tree(edges, order, float(len(order) + sum(scope.size * scope.shape[1] for scope in scopes)))

@@ -167,7 +167,8 @@ def test_a_hub_goes_last():
 def test_tiny_noise_beside_a_vague_prior(vague, tight):
     post = bpdsl.compile(
         f"""var d, a, b, c : real
-        a ~ normal(5, {vague}); b ~ normal(a, {tight}); c ~ normal(b + 1, {tight}); d ~ normal(c - a, {tight})"""
+        a ~ normal(5, {vague}); b ~ normal(a, {tight}); c ~ normal(b + 1, {tight})
+        d ~ normal(c - a, {tight})"""
     ).infer()
     assert [post[name].sd for name in "abcd"] == pytest.approx([vague] * 3 + [tight * 3**0.5], rel=1e-4)
     assert post["d"].mean == pytest.approx(1, abs=1e-3 * tight)
@@ -194,7 +195,8 @@ def test_large_offsets():
         "",
         "u[1] ~ normal(u[0], 0.3); u[2] ~ normal(0.7 * u[1], 0.1)",
         "u[1] - u[0] ~ normal(0, 0.3); u[2] - u[1] ~ normal(1, 0.7); u[0] - u[2] ~ normal(0, 1.1)",
-        "0.1 * u[0] + 0.7 * u[1] + u[2] ~ normal(0, 3); 0.3 * u[0] + 2.1 * u[1] - u[2] ~ normal(a, 1); u[2] ~ normal(0, 1)",
+        "0.1 * u[0] + 0.7 * u[1] + u[2] ~ normal(0, 3);"
+        "0.3 * u[0] + 2.1 * u[1] - u[2] ~ normal(a, 1); u[2] ~ normal(0, 1)",
     ],
 )
 def test_an_unanchored_variable_is_named(factors, method):

@@ -115,7 +115,7 @@ def test_an_undefined_start_names_its_line():
 
 
 def test_a_ridge_is_no_posterior():
-    with pytest.raises(ModelError, match="nothing anchors [xy]"):
+    with pytest.raises(ModelError, match=r"nothing anchors [xy]"):
         bpdsl.compile("var x, y : real\nsqrt(x * x + y * y) ~ normal(2, 0.1)").infer()
 
 

@@ -1,6 +1,6 @@
 """Belief propagation between Gaussian factors and scalar variables.
 
-A message is (precision, precision * mean). A factor's residuals start with the precision W = I. Integrating out
+A message is (precision, precision * mean). A factor's residuals have the precision W = I. Integrating out
 a variable with the column a and the incoming precision p leaves W - W a a' W / (p + a' W a); what remains
 when all but one are gone is the message to that one. p = 0 needs no special case.
 """

@@ -1,4 +1,4 @@
-"""Inference on models with real variables. It offers the functions of `single`, `explain` and `batch.answers`."""
+"""Inference on models with real variables. Its functions are like those of `single` and `explain`."""
 
 from importlib import import_module
 from typing import Any

@@ -14,11 +14,11 @@ from bpdsl.ir import FactorGraph, TableBlock
 from bpdsl.ir.expressions import CONSTANT, VARIABLE, differentiate, evaluate
 from bpdsl.ir.reals import ExpressionBlock, GaussianBlock, IntervalBlock, RealBlock
 
-_FIXED, _LINEAR, _CURVED = range(3)  # how a node depends on the free variables
+FIXED, LINEAR, CURVED = range(3)  # how a node depends on the free variables
 
 
 class Conditioned(NamedTuple):
-    """Arrays are over all variables. Scopes still hold observed real variables, whose values are in `point`."""
+    """Arrays are over all variables. Scopes still hold observed reals, whose values are in `point`."""
 
     point: Floats  # 0 but for observed reals
     free: Bools  # the real variables that are not observed
@@ -34,7 +34,7 @@ class Conditioned(NamedTuple):
         return all(
             isinstance(block, ExpressionBlock)
             and len(block.reals) == block.arity
-            and not np.any(_degrees(block, self.free)[block.log_weight])
+            and not np.any(degrees(block, self.free)[block.log_weight])
             for block in self.others
         )
 
@@ -175,30 +175,30 @@ def _rebuilt(block: ExpressionBlock, scope: Ints, reals: Any, constants: list[Fl
 
 def _is_linear(block: ExpressionBlock, free: Bools) -> Any:
     """By factor, whether it is linear-Gaussian in its free variables."""
-    degrees = _degrees(block, free)
-    is_linear = (degrees[block.log_weight] == _FIXED) & (len(block.reals) == block.arity)
+    found = degrees(block, free)
+    is_linear = (found[block.log_weight] == FIXED) & (len(block.reals) == block.arity)
     for node in block.residuals:
-        is_linear = is_linear & (degrees[node] <= _LINEAR)
+        is_linear = is_linear & (found[node] <= LINEAR)
     return is_linear
 
 
-def _degrees(block: ExpressionBlock, free: Bools) -> list[Any]:
-    """By node, and by factor where they differ."""
-    degrees: list[Any] = []
+def degrees(block: ExpressionBlock, free: Bools) -> list[Any]:
+    """FIXED, LINEAR or CURVED: by node, and by factor where they differ."""
+    found: list[Any] = []
     for operation, operands in block.nodes:
         if operation in (VARIABLE, CONSTANT):
             is_free = free[block.scope[:, block.reals[operands[0]]]] if operation == VARIABLE else np.False_
-            degrees.append(
+            found.append(
                 np.int8(is_free.any()) if is_free.all() == is_free.any() else is_free.astype(np.int8)
             )
             continue
-        own = [degrees[each] for each in operands]
+        own = [found[each] for each in operands]
         highest = np.maximum(own[0], np.maximum(own[len(own) // 2], own[-1]))
         if operation == "*":
-            highest = np.minimum(own[0] + own[1], _CURVED)
+            highest = np.minimum(own[0] + own[1], CURVED)
         elif operation in ("/", "where"):
-            highest = np.where(own[operation == "/"], _CURVED, highest)
+            highest = np.where(own[operation == "/"], CURVED, highest)
         elif operation not in ("+", "-", "negative"):
-            highest = np.where(highest, _CURVED, _FIXED)
-        degrees.append(highest)
-    return degrees
+            highest = np.where(highest, CURVED, FIXED)
+        found.append(highest)
+    return found

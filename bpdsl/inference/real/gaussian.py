@@ -1,4 +1,4 @@
-"""Answers that are one Gaussian over the real variables, times an independent posterior of the discrete ones."""
+"""Answers that are one Gaussian over the reals, times an independent posterior of the discrete variables."""
 
 import math
 from typing import Any, NamedTuple

@@ -19,6 +19,7 @@ from bpdsl.ir import FactorGraph
 from bpdsl.plan.sparse import SparsePlan
 
 _LEAST_DAMPING, _MOST_DAMPING = 1e-13, 1e16  # as shares of the precision's diagonal
+_DETOUR = 2  # steps
 _NUDGE = 1e-3  # standard deviations
 
 
@@ -62,39 +63,62 @@ def _nudged(squares: Squares, point: Floats) -> Linearisation:
 def _descend(
     squares: Squares, here: Linearisation, options: Options
 ) -> tuple[Linearisation, str, list[Sweep]]:
-    """An iteration is a step that lowers the cost. It has converged when an undamped one would gain only `tol`."""
+    """An iteration lowers the cost. It has converged when no step promises more than a share `tol` of it."""
     history: list[Sweep] = []
     damping, reason = _LEAST_DAMPING, ""
     while not reason:
-        precision = squares.precision(here)
-        scales, enough, growth = (
-            squares.scales(precision),
-            options.tol * max(here.cost, 1.0) + here.rounding,
-            4.0,
-        )
-        while True:
-            step = squares.step(here, precision, damping * scales)
-            if step is not None:
-                promised = float(step @ (here.gradient + damping * scales * step)) / 2
-                there = squares.at(squares.moved(here.point, step))
-                if there.cost < here.cost or promised <= enough:
-                    break
-            if damping > _MOST_DAMPING:
-                return here, "no step lowers the cost", history
-            damping, growth = damping * growth, growth * 2
+        enough = options.tol * max(here.cost, 1.0) + here.rounding
+        there, promised, needed = _search(squares, here, damping, enough)
         gain = max(here.cost - there.cost, 0.0)
-        if promised <= enough and options.tol and (damping == _LEAST_DAMPING or not gain or growth > 4):
+        if needed > _MOST_DAMPING:
+            reason = "no step lowers the cost"
+        elif (
+            promised <= enough
+            and options.tol
+            and (needed != damping or damping == _LEAST_DAMPING or not gain)
+        ):
             reason = "converged"
-        damping = max(
-            damping * (0.1 if gain > 0.75 * promised else 1 / 3 if gain > 0.25 * promised else 2.0),
-            _LEAST_DAMPING,
-        )
-        here = there if gain else here
+        easing = 0.1 if gain > 0.75 * promised else 1 / 3 if gain > 0.25 * promised else 2.0
+        here, damping = there if gain else here, max(needed * easing, _LEAST_DAMPING)
         change = promised / max(here.cost, 1.0)
         history.append(Sweep(len(history) + 1, change, change, here.cost - log_scale_of(here.blocks), 0.0))
         if options.progress:
             options.progress(len(history), options.max_iter)
-        reason = reason or (
-            MAX_ITER if len(history) == options.max_iter else TIME_LIMIT * (options.time_left() <= 0)
-        )
+        if not reason and len(history) == options.max_iter:
+            reason = MAX_ITER
+        elif not reason and options.time_left() <= 0:
+            reason = TIME_LIMIT
     return here, reason, history
+
+
+def _search(
+    squares: Squares, here: Linearisation, damping: float, enough: float
+) -> tuple[Linearisation, float, float]:
+    """Damp until a step goes down or promises too little. Gives its end, its promise and the damping.
+
+    A long step along a curved valley ends high on its side, and the next ones lead down again. So a step that
+    goes up is followed a little further before it is given up.
+    """
+    precision, growth = squares.precision(here), 10.0
+    while damping <= _MOST_DAMPING:
+        there, promised = _step(squares, here, precision, damping)
+        for _ in range(_DETOUR if promised > enough else 0):
+            if here.cost < there.cost < math.inf:
+                there = _step(squares, there, squares.precision(there), damping)[0]
+        if there.cost < here.cost or promised <= enough:
+            return there, promised, damping
+        damping, growth = damping * growth, growth * 2
+    return here, 0.0, damping
+
+
+def _step(
+    squares: Squares, here: Linearisation, precision: Floats, damping: float
+) -> tuple[Linearisation, float]:
+    """Where it ends, and the fall in cost that the linear model promises."""
+    added = damping * squares.scales(precision)
+    step = squares.step(here, precision, added)
+    if step is None:
+        return here._replace(cost=math.inf), math.inf
+    return squares.at(squares.moved(here.point, step)), float(
+        (step * (here.gradient + added * step)).sum()
+    ) / 2

@@ -1,4 +1,4 @@
-"""Loopy belief propagation on a linear-Gaussian model. If it converges its means are exact; its variances are not.
+"""Loopy belief propagation on a linear-Gaussian model. At convergence only its means are exact.
 
 Messages start with no information, so one that has some comes from a prior or from evidence.
 """

@@ -50,8 +50,8 @@ class Improper(Exception):
 def unanchored(graph: FactorGraph, variable: int, where: str = "") -> ModelError:
     name = graph.variables.label(variable)
     return ModelError(
-        f"the model has no proper posterior{where}: nothing anchors {name}, or too weakly for double precision",
-        hint=f"give {name}, or a variable that it is tied to, a prior or evidence; or make a vague prior narrower",
+        f"nothing anchors {name}{where}, so the model has no proper posterior within double precision",
+        hint=f"give {name} or a variable tied to it a prior or evidence, or make a vague prior narrower",
     )
 
 
@@ -175,7 +175,7 @@ def _require(plan: SparsePlan, is_sound: Bools) -> None:
 def _mode(
     root: Root, blocks: Sequence[GaussianBlock], sites: Sequence[Site], point: Floats
 ) -> tuple[Floats, float, float]:
-    """Newton's steps, of which the first is right but for rounding. Gives also the log there, and its error."""
+    """Newton's steps; the first is right but for rounding. Gives also the log there, and its error."""
     order, mean, before = root.plan.order, point.copy(), math.inf
     for turn in range(_REFINEMENTS):
         gradient, squares, rounding = slope_at(blocks, mean)

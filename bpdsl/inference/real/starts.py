@@ -51,7 +51,7 @@ def given_start(graph: FactorGraph, init: Any) -> Floats:
 
 
 def starting_point(graph: FactorGraph, squares: Squares, point: Floats, options: Options) -> Floats:
-    """Newton's method on factors that fix each variable once, which is forward propagation for all at once."""
+    """Newton's method on factors that fix each variable once: forward propagation, for all at once."""
     start = given_start(graph, options.init)
     is_given = squares.free & ~np.isnan(start)
     point, known = np.where(is_given, start, point), is_given | ~squares.free
@@ -65,7 +65,7 @@ def starting_point(graph: FactorGraph, squares: Squares, point: Floats, options:
         step = spanning.step(here, precision, 1e-13 * spanning.scales(precision), held)
         if step is None:
             break
-        is_still = step @ here.gradient < 1e-4
+        is_still = (step * here.gradient).sum() < 1e-4
         here = spanning.at(spanning.moved(here.point, step), True)
         if here.cost < least or is_still:
             best, least = here.point, here.cost
