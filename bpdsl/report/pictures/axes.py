@@ -35,7 +35,7 @@ def span(*values: Array) -> tuple[float, float]:
     numbers = np.concatenate([np.ravel(each) for each in values])
     numbers = numbers[np.isfinite(numbers)].clip(-1e300, 1e300)
     low, high = (float(numbers.min()), float(numbers.max())) if len(numbers) else (0.0, 0.0)
-    margin = max(0.05 * (high - low), 1e-9 * abs(high), 1e-300) if high > low else 0.1 * abs(high) or 1.0
+    margin = max(0.05 * (high - low), 1e-7 * abs(high), 1e-300) if high > low else 0.1 * abs(high) or 1.0
     return low - margin, high + margin
 
 
@@ -86,7 +86,8 @@ def _uncrowded(ticks: Ticks, x: Scale) -> Iterator[tuple[float, str]]:
 def card(title: str, *parts: Scene, note: str = "") -> Scene:
     width = max(220, *(part.width for part in parts))
     notes = [ink.paragraph(note, 10, ink.FAINT, width)] if note else []
-    return ink.stacked([ink.paragraph(title, 13, width=max(width, 600)), *parts, *notes], 4)
+    heading = ink.paragraph(title, 13, width=max(width, 600))
+    return ink.framed(ink.stacked([heading, *parts, *notes], 4), 9, ink.RULE)
 
 
 def shades(shares: Floats) -> Array:

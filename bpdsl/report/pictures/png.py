@@ -15,6 +15,7 @@ _POINTS_PER_INCH = 72  # so that a point is one of the scene's pixels
 _MOST_PIXELS = 40e6
 _LONGEST_SIDE = 30_000
 _OWN_FONT = "DejaVu Sans"
+_PRESENTATIONS = "\ufe0e\ufe0f"  # follow an emoji, and draw nothing
 _ALIGNMENT = {"start": "left", "middle": "center", "end": "right"}
 
 
@@ -78,21 +79,29 @@ def _fonts_for(text: str) -> list[str]:
     """Matplotlib's own font, then installed ones for what it lacks. Warns of what none has."""
     from matplotlib import font_manager
 
-    lacking = {
-        each for each in text if unicodedata.category(each) != "Cf" and not "\ufe00" <= each <= "\ufe0f"
-    }
-    installed = {font.name for font in font_manager.fontManager.ttflist if "Last Resort" not in font.name}
+    lacking = {each for each in text if unicodedata.category(each) != "Cf" and each not in _PRESENTATIONS}
     families = []
-    for name in [_OWN_FONT, *sorted(installed, key=lambda name: ("Sans" not in name, name))]:
+    for name in _font_names(font_manager):
         with suppress(OSError, RuntimeError, ValueError):  # a font that is gone, or only has bitmaps
-            found = font_manager.findfont(font_manager.FontProperties(family=[name]), fallback_to_default=False)
-            font = font_manager.get_font(found)
+            wanted = font_manager.FontProperties(family=[name])
+            font = font_manager.get_font(font_manager.findfont(wanted, fallback_to_default=False))
             if known := {each for each in lacking if font.get_char_index(ord(each))}:
                 families.append(name)
                 lacking -= known
         if not lacking:
-            return families
+            return families or [name]
     characters = listing(f"{each} (U+{ord(each):04X})" for each in sorted(lacking))
     message = f"no usable font has {characters}, so the PNG shows boxes there; an .svg keeps them as text"
     warnings.warn(message, stacklevel=2)
     return families
+
+
+def _font_names(font_manager: Any) -> Iterator[str]:
+    yield _OWN_FONT
+    manager = font_manager.fontManager
+    for path in {*font_manager.findSystemFonts()} - {font.fname for font in manager.ttflist}:
+        with suppress(OSError, RuntimeError, NotImplementedError):  # installed since Matplotlib last looked
+            manager.addfont(path)
+    plain = {font.name for font in manager.ttflist if (font.weight, font.style) == (400, "normal")}
+    usable = (name for name in plain if "Last Resort" not in name)  # which has a box for everything
+    yield from sorted(usable, key=lambda name: ("Sans" not in name, name))

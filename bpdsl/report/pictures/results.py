@@ -21,7 +21,7 @@ from bpdsl.report.summary import closing_line, conditional, joint_name
 _FEW = 6  # elements, which get a card each
 _MOST_BARS, _MOST_JOINT_BARS, _MOST_ROWS = 24, 64, 60
 _MOST_COVARIANCES = 10
-_PLAIN_AREA = 270 * 70  # of a card with two or three bars: the unit of a budget
+_PLAIN_AREA = 290 * 90  # of a card with two or three bars: the unit of a budget
 
 
 class Card(NamedTuple):
@@ -48,7 +48,7 @@ def result_page(result: Result, budget: float = 400) -> Scene:
     cards = result_cards(result, budget)
     scenes = [card.scene for card in cards.marginals + cards.joints]
     scenes += series.history_cards(result.history) if result.history else ()
-    body = ink.flowed(scenes, ink.PAGE_WIDTH + 200 * (len(scenes) > 30), 24, 16)
+    body = ink.flowed(scenes, ink.PAGE_WIDTH * (1.3 if len(scenes) > 30 else 1), 10)
     width = max(body.width, 480)
     heading = [
         ink.paragraph(shortened(result.graph.name), 13, width=width),

@@ -118,13 +118,13 @@ def paragraph(text: str, size: float = 12, colour: str = INK, width: float = PAG
     return Scene(max(text_width(line, size) for line in lines), len(lines) * 1.4 * size, shapes)
 
 
-def flowed(scenes: Sequence[Scene], width: float, gap: float = 16, row_gap: float | None = None) -> Scene:
+def flowed(scenes: Sequence[Scene], width: float, gap: float = 16) -> Scene:
     """From left to right, in rows of about this width."""
     placed: list[Shape] = []
     x = y = right = bottom = 0.0
     for scene in scenes:
         if placed and x + scene.width > width:
-            x, y = 0.0, bottom + (gap if row_gap is None else row_gap)
+            x, y = 0.0, bottom + gap
         placed.append(Placed(x, y, scene))
         right, bottom = max(right, x + scene.width), max(bottom, y + scene.height)
         x += scene.width + gap
@@ -146,7 +146,7 @@ def framed(scene: Scene, margin: float = 16, stroke: str = NONE) -> Scene:
 def legend(entries: Sequence[tuple[Shape, str]], width: float = PAGE_WIDTH) -> Scene:
     """Each sample fills 18 by 14 pixels."""
     items = [
-        Scene(24 + text_width(text, 11), 14, [sample, Text(24, 7, text, 11, colour=FAINT)])
+        Scene(32 + text_width(text, 11), 14, [sample, Text(24, 7, text, 11, colour=FAINT)])
         for sample, text in entries
     ]
-    return flowed(items, width, 14, 5)
+    return flowed(items, width, 5)

@@ -85,7 +85,7 @@ def history_cards(history: Sequence[Sweep]) -> Iterator[Scene]:
 
 
 def _lines(turn: Floats, series: Sequence[Floats], y: Scale, y_ticks: Ticks) -> Scene:
-    x = Scale(turn[0] - 0.5, turn[-1] + 0.5, 0, 380)
+    x = Scale(turn[0] - 0.5, turn[-1] + 0.5, 0, 360)
     shapes: list[Shape] = [
         axes.segment(0, float(y(at)), x.last, float(y(at)), ink.SHADE) for at, _ in y_ticks
     ]
