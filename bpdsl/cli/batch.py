@@ -3,7 +3,9 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from bpdsl.inference.case import read_queries
 from bpdsl.ir import Variables
 from bpdsl.report import write_batch
 from bpdsl.report.layout import count_of
-from bpdsl.report.output import Page
+from bpdsl.report.output import Page, SpeltPage
 
 _ERRORS_SHOWN = 3
 
@@ -30,7 +32,7 @@ class _Tally:
         self.rows = self.bad = self.failed = self.approximate = 0
         self.reasons: list[str] = []
 
-    def add(self, page: Page, rows: int) -> None:
+    def add(self, page: Page | SpeltPage, rows: int) -> None:
         for row in sorted(page.errors)[: _ERRORS_SHOWN - len(self.reasons)]:
             self.reasons.append(f"  row {self.rows + row + 1}: {page.errors[row]}")
         self.rows += rows
@@ -63,15 +65,23 @@ def answer_batch(
     if batch.unused:
         say(f"note: neither used nor copied, being no input and no column: {listing(batch.unused)}")
     tally = _Tally()
+    chunks = _with_time_shares(batch.chunks(_result_width(question)), question)
+    answers: Generator[tuple[Page | SpeltPage, int, float | None]]
+    if "cluster" in question.options:
+        from bpdsl.cli.shared_batch import shared_pages
 
-    def pages(progress: ProgressBar) -> Iterator[Page]:
-        for chunk, own in _with_time_shares(batch.chunks(_result_width(question)), question):
-            page = answer_chunk(command, own, chunk)
-            tally.add(page, chunk.rows)
+        answers = shared_pages(partial(answer_chunk, command), question, chunks, destination.format)
+    else:
+        answers = ((answer_chunk(command, own, chunk), chunk.rows, chunk.done) for chunk, own in chunks)
+
+    def pages(progress: ProgressBar) -> Iterator[Page | SpeltPage]:
+        for page, rows, done in answers:
+            tally.add(page, rows)
             yield page
-            progress.show(tally.rows, chunk.done)
+            progress.show(tally.rows, done)
 
-    with destination.open() as output, ProgressBar("rows", wanted=not destination.is_terminal) as progress:
+    progress = ProgressBar("rows", wanted=not destination.is_terminal)
+    with destination.open() as output, progress, closing(answers):
         write_batch(pages(progress), destination.format, output)
     return tally.conclude(path)
 

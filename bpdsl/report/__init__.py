@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bpdsl.inference.results import Result
-    from bpdsl.report.output import Output, Page
+    from bpdsl.report.output import Output, Page, SpeltPage
 
 _MODULES = {
     "text": "text",
@@ -26,7 +26,17 @@ def write_result(result: "Result", format: str, output: "Output") -> None:
     _module(format).write_result(result, output)
 
 
-def write_batch(pages: "Iterable[Page]", format: str, output: "Output") -> None:
+def spelt(page: "Page", format: str) -> "Page | SpeltPage":
+    """The page as text, in those formats where it does not depend on other pages."""
+    from bpdsl.report.output import SpeltPage
+
+    if not hasattr(_module(format), "spell"):
+        return page
+    heading, pieces = _module(format).spell(page)
+    return SpeltPage(heading, list(pieces), page.errors, page.approximate_rows(), page.failed_rows())
+
+
+def write_batch(pages: "Iterable[Page | SpeltPage]", format: str, output: "Output") -> None:
     """Write a batch, holding one page at a time. Pictures, reports and `uai` have no room for one."""
     _module(format).write_batch(pages, output)
 

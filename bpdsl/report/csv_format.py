@@ -7,7 +7,7 @@ from bpdsl.arrays import Array
 from bpdsl.inference.results import Result
 from bpdsl.report.digits import number_rows
 from bpdsl.report.listing import objects
-from bpdsl.report.output import Output, Page
+from bpdsl.report.output import Output, Page, SpeltPage
 from bpdsl.report.sheets import Sheet, Spelling, header, joined, page_sheet, result_sheets, spelt_rows
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")  # the last four are full-width signs
@@ -39,16 +39,27 @@ def _numbers(values: Array) -> Array:
 
 
 def write_result(result: Result, output: Output) -> None:
-    _write(result_sheets(result, output.ranked), output)
+    _write(map(_text, result_sheets(result, output.ranked)), output)
 
 
-def write_batch(pages: Iterable[Page], output: Output) -> None:
-    _write(map(page_sheet, pages), output)
+def write_batch(pages: Iterable[Page | SpeltPage], output: Output) -> None:
+    _write(map(spell, pages), output)
 
 
-def _write(sheets: Iterable[Sheet], output: Output) -> None:
-    for index, sheet in enumerate(sheets):
+def spell(page: Page | SpeltPage) -> tuple[str, Iterable[str]]:
+    return (page.heading, page.pieces) if isinstance(page, SpeltPage) else _text(page_sheet(page))
+
+
+def _text(sheet: Sheet) -> tuple[str, Iterable[str]]:
+    """The header, and the rows in pieces."""
+    pieces = spelt_rows(sheet, Spelling(_cells, _numbers))
+    rows = (joined(cells, ["", *"," * (cells.shape[1] - 1)], "\n") for cells in pieces)
+    return ",".join(_cells(header(sheet))) + "\n", rows
+
+
+def _write(texts: Iterable[tuple[str, Iterable[str]]], output: Output) -> None:
+    for index, (heading, pieces) in enumerate(texts):
         if not index:
-            output.write(",".join(_cells(header(sheet))) + "\n")
-        for cells in spelt_rows(sheet, Spelling(_cells, _numbers)):
-            output.write(joined(cells, ["", *"," * (cells.shape[1] - 1)], "\n"))
+            output.write(heading)
+        for piece in pieces:
+            output.write(piece)

@@ -14,7 +14,7 @@ from bpdsl.ir import Domain
 from bpdsl.report.digits import number_texts
 from bpdsl.report.layout import woven
 from bpdsl.report.listing import QUANTILES, Listing, listings, objects
-from bpdsl.report.output import Output, Page
+from bpdsl.report.output import Output, Page, SpeltPage
 from bpdsl.report.summary import facts, finite
 
 if TYPE_CHECKING:
@@ -83,10 +83,14 @@ def write_result(result: Result, output: Output) -> None:
     output.write("\n}\n")
 
 
-def write_batch(pages: Iterable[Page], output: Output) -> None:
+def write_batch(pages: Iterable[Page | SpeltPage], output: Output) -> None:
+    write_collection(output, "[", (piece for page in pages for piece in spell(page)[1]), "]\n", depth=1)
+
+
+def spell(page: Page | SpeltPage) -> tuple[str, Iterable[str]]:
     from bpdsl.report.sheets import page_sheet
 
-    write_collection(output, "[", _records(map(page_sheet, pages), ",\n  "), "]\n", depth=1)
+    return "", page.pieces if isinstance(page, SpeltPage) else _records([page_sheet(page)], ",\n  ")
 
 
 def _keys(labels: Iterable[str]) -> list[str]:

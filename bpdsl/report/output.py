@@ -48,3 +48,19 @@ class Page(NamedTuple):
     def _answered(self, flags: Any) -> int:
         """How many rows with an answer are flagged."""
         return int(np.delete(np.broadcast_to(flags, self.result.rows or 0), list(self.errors)).sum())
+
+
+class SpeltPage(NamedTuple):
+    """A page as the text of some format, with what a tally needs: a worker sends back no more."""
+
+    heading: str
+    pieces: list[str]
+    errors: Mapping[int, str]
+    approximate: int
+    failed: int
+
+    def approximate_rows(self) -> int:
+        return self.approximate
+
+    def failed_rows(self) -> int:
+        return self.failed

@@ -1,0 +1,99 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from numpy.testing import assert_allclose
+
+import bpdsl
+from bpdsl.cli import main
+from bpdsl.cluster import Session
+from bpdsl.inference.options import Options
+from tests.cluster.models import LAWN, everything, grid
+
+pytestmark = pytest.mark.filterwarnings("ignore::bpdsl.BatchWarning", "ignore::bpdsl.ConvergenceWarning")
+
+ROWS = {"wet": [True, False, None, False, "soggy"] * 5, "slip": [True, False, True, True, None] * 5}
+
+
+def assert_same_batch(client, model, *rows, **asked):
+    shared, alone = (model.infer_batch(*rows, **asked, cluster=each) for each in (client, None))
+    assert (shared.errors, shared.method, shared.failed) == (alone.errors, alone.method, alone.failed)
+    assert shared.log_z_kind == alone.log_z_kind
+    assert_allclose(everything(shared), everything(alone), atol=1e-11)
+    assert_allclose(shared.log_z, alone.log_z, atol=1e-11)
+    for name in ("exact", "converged", "iterations"):
+        assert np.array_equal(getattr(shared, name), getattr(alone, name))
+    return shared, alone
+
+
+def test_evidence_with_bad_and_impossible_rows(client, calls):
+    model = bpdsl.compile(LAWN)
+    shared, alone = assert_same_batch(client, model, ROWS, query=["rain", "wet", "slip", "P(rain, wet)"])
+    assert len(calls) == 12 and len(shared.errors) == 10
+    assert shared["rain"].p(True)[20] == pytest.approx(0.18 / 0.26)
+    assert_allclose(shared.joints[0].probs, alone.joints[0].probs)
+    assert_allclose(shared.factor("dry").probs, alone.factor("dry").probs)
+    best, own = (model.map_batch(ROWS, cluster=each) for each in (client, None))
+    assert np.array_equal(best.codes, own.codes) and best.errors == own.errors
+    assert_allclose(best.log_score, own.log_score)
+
+
+def test_loopy_rows(client):
+    likelihood = {"x": np.random.default_rng(0).random((7, 9, 2))}
+    assert_same_batch(client, grid(3, 3), likelihood=likelihood, method="bp", max_iter=9, tol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("source", "values"),
+    [
+        (LAWN, np.linspace(0.1, 0.9, 7)),
+        (
+            "data prior = 1\nvar x[3] : bool\nfor i in range(prior) { factor f = 2 if x[i] else 1 }",
+            [0, 3, 9, 2],
+        ),
+    ],
+    ids=["one graph", "a graph per row"],
+)
+def test_data(client, source, values):
+    assert_same_batch(client, bpdsl.compile(source), data={"prior": values})
+
+
+def test_reals(client):
+    model = bpdsl.compile("var x, y : real\nx ~ normal(0, 1)\ny ~ normal(x, 1)")
+    rows = {"y": np.arange(5.0)}
+    assert_allclose(assert_same_batch(client, model, rows)[0]["x"].mean, rows["y"] / 2, atol=1e-9)
+    assert_allclose(model.map_batch(rows, cluster=client)["x"], rows["y"] / 2, atol=1e-9)
+    assert model.infer({"y": 3.0}, cluster=client)["x"].mean == pytest.approx(1.5)
+
+
+def test_few_chunks_are_under_way_and_they_come_in_order(client):
+    read = []
+    with Session(Options(cluster=client)) as session:
+        for index, result in enumerate(session.in_order(abs, (read.append(n) or (-n,) for n in range(30)))):
+            assert result == index and len(read) <= index + 7
+    assert len(read) == 30
+
+
+@pytest.mark.parametrize("task", ["run -o out.csv", "map -o out.json", "run -o out.txt", "run -o out.npz"])
+def test_the_command_line_writes_the_same_file(client, calls, tmp_path, monkeypatch, task):
+    monkeypatch.chdir(tmp_path)
+    Path("lawn.fg").write_text(LAWN)
+    cells = ["true,0.5", "false,0.25", "soggy,0.5", "?,0.125", "true"]
+    Path("rows.csv").write_text("id,wet,prior\n" + "".join(f"r{n},{cells[n % 5]}\n" for n in range(30)))
+
+    def run(extra):
+        result = CliRunner().invoke(main, f"{task} lawn.fg --batch rows.csv {extra}", catch_exceptions=False)
+        assert result.exit_code == 1, result.output
+        out = Path(task.split()[-1])
+        if out.suffix == ".npz":
+            return result.output, {
+                key: np.array2string(each, precision=9) for key, each in np.load(out).items()
+            }
+        return result.output, re.sub(
+            r"-?\d+\.\d+(e-\d+)?", lambda at: f"{float(at[0]) + 1:.9f}", out.read_text()
+        ).split()
+
+    assert run(f"--cluster {client.scheduler.address}") == run("")
+    assert len(calls) == 12
