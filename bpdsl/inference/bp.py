@@ -5,30 +5,30 @@ b[x]         = prior[x] * product of m[f -> x]
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bpdsl import jit
 from bpdsl.arrays import Floats, Ints, log
 from bpdsl.backends.arrays.factors import normalised
-from bpdsl.backends.arrays.sweeper import quiet
+from bpdsl.backends.arrays.sweeper import ArraySweeper, quiet
 from bpdsl.backends.loops.assignments import decode, mend, score
 from bpdsl.backends.loops.beliefs import INEXACT
 from bpdsl.backends.loops.priors import restricted
 from bpdsl.backends.loops.sweeper import LoopSweeper
 from bpdsl.backends.protocol import LOST, RUNNING, Backend, Sweeper, Until
-from bpdsl.backends.registry import choose_backend
+from bpdsl.backends.registry import choose_backend, require
 from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, SCALED, Ring, Underflow
 from bpdsl.errors import UsageError
 from bpdsl.inference import convergence
 from bpdsl.inference.case import Case, impossible
-from bpdsl.inference.convergence import WINDOW, Stage
+from bpdsl.inference.convergence import OSCILLATION, WINDOW, Stage
 from bpdsl.inference.engine import Engine, is_random
 from bpdsl.inference.iteration import Iteration, longest_call
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Run, Sweep
-from bpdsl.limits import require_memory
+from bpdsl.limits import fits, require_memory
 from bpdsl.plan.groups import FoldGroup
 from bpdsl.plan.incidence import breadth_first
 from bpdsl.plan.messages import MessageLayout
@@ -40,46 +40,52 @@ if TYPE_CHECKING:
 _DECODE_ALWAYS = 4000  # edges up to which every iteration's assignment is looked at
 
 
-class Messages(NamedTuple):
-    """The end of a run, for a warm start."""
+class Messages:
+    """The end of a run, for a warm start. Given the sweeper, it leaves them on their device until needed."""
 
-    layout: MessageLayout
-    values: Floats
-    is_scaled: bool
+    def __init__(self, layout: MessageLayout, values: "Floats | Sweeper", is_scaled: bool) -> None:
+        self.layout, self._values, self.is_scaled = layout, values, is_scaled
+
+    @property
+    def values(self) -> Floats:
+        return self._values if isinstance(self._values, np.ndarray) else self._values.messages
 
     def logs(self) -> Floats:
-        logs = np.zeros(len(self.values))
+        values, logs = self.values, np.zeros(self.layout.entries)
         for g in range(len(self.layout.groups)):
-            own = self.layout.of_group(self.values, g)
+            own = self.layout.of_group(values, g)
             self.layout.of_group(logs, g)[...] = log(own) if self.is_scaled else own
         return logs
 
 
 def backend_for(layout: MessageLayout, options: Options, runs: int = 1) -> Backend:
     if jit.compiled:
-        return choose_backend(options.backend, 0.0)
+        return choose_backend(options.backend, 0.0, options.device)
     positions = sum(len(group.shape) for group in layout.groups)
     sweep = layout.operations * 1.5e-8 + positions * 6e-5
     if options.schedule not in ("auto", "parallel"):
         sweep += layout.edge_count * (2e-4 if options.schedule == "residual" else 3e-5)
-    return choose_backend(
-        options.backend, runs * sweep * min(options.max_iter, 40 if options.tol else math.inf)
-    )
+    sweeps = min(options.max_iter, 40 if options.tol else math.inf)
+    return choose_backend(options.backend, runs * sweep * sweeps, options.device)
 
 
 def propagate(engine: Engine, case: Case, options: Options, is_max: bool = False) -> "Propagation":
     layout = engine.max_layout if is_max else engine.layout
-    require_memory("belief propagation", layout.bytes, options.memory)
     is_exact = options.schedule == "auto" and engine.forest is not None
     backend = backend_for(
         layout, options._replace(schedule="sequential", max_iter=5) if is_exact else options
     )
-    if backend.scales_messages and not is_max and not is_exact:
+    ring, has_folds = MAX_SUM if is_max else LOG_SUM, any(group.fold is not None for group in layout.groups)
+    require(backend, "bp", ring, has_folds, options.schedule)
+    if options.backend == "auto" and not fits(backend.host_bytes(layout), options.memory):
+        backend = choose_backend("numba", 0.0)
+    require_memory("belief propagation", backend.host_bytes(layout), options.memory)
+    if not is_max and not is_exact and backend.scales(layout):
         try:
             return Propagation(engine, case, options, layout, backend, SCALED).iterate()
         except Underflow:
             pass
-    run = Propagation(engine, case, options, layout, backend, MAX_SUM if is_max else LOG_SUM)
+    run = Propagation(engine, case, options, layout, backend, ring)
     return run.pass_twice() if is_exact else run.iterate()
 
 
@@ -131,9 +137,11 @@ class Propagation:
         forest = find_forest([group.scope for group in layout.groups], len(layout.sizes))
         assert forest is not None
         if layout.factors:
-            self._check(
-                self.sweeper.sweep(two_passes(forest, len(layout.sizes)), 0.0, 1, Until(0.0, False))[1]
-            )
+            waves, never = two_passes(forest, len(layout.sizes)), Until(0.0, False)
+            if "sequential" in self._backend.abilities.schedules:
+                self._check(self.sweeper.sweep(waves, 0.0, 1, never)[1])
+            else:  # a parallel sweep gets at least as far as a wave
+                self._check(self.sweeper.sweep(None, 0.0, len(waves.start), never)[1])
         if self.ring.is_max():
             self._decode()
             sources = (group.source for group in layout.groups)
@@ -149,16 +157,23 @@ class Propagation:
         one_by_one = options.history or options.trace or (is_max and layout.edge_count <= _DECODE_ALWAYS)
         stage = convergence.first_stage(options, is_max)
         iteration = Iteration(
-            options, stage, self._advance, self.probabilities, len(layout.sizes), layout.edge_count
+            options,
+            stage,
+            self._advance,
+            self._snapshot,
+            len(layout.sizes),
+            layout.edge_count,
+            self._next_stage,
         )
-        for done in iteration.calls(1 if one_by_one else longest_call(layout.operations)):
+        for done in iteration.calls(1 if one_by_one else self._longest_call()):
             if history is not None:
                 history.append(self._record(done, iteration.residuals[-1], iteration.means[-1]))
             if trace is not None:
                 trace.add(done, self._messages().logs())
             if is_max and (one_by_one or _is_milestone(done) or iteration.is_over):
                 self._decode()
-        self.run = iteration.run("bp", self._backend.name)._replace(
+        is_compiled = jit.compiled and isinstance(self.sweeper, LoopSweeper)
+        self.run = iteration.run("bp", "numba" if is_compiled else self._backend.name)._replace(
             history=history, trace=None if trace is None else trace.lines, messages=self._messages()
         )
         return self
@@ -195,7 +210,7 @@ class Propagation:
         return self._random
 
     def _messages(self) -> Messages:
-        return Messages(self.layout, self.sweeper.messages, self.ring.is_scaled())
+        return Messages(self.layout, self.sweeper, self.ring.is_scaled())
 
     @quiet
     def _first_messages(self) -> "Floats | None":
@@ -221,6 +236,19 @@ class Propagation:
             finite = np.where(message > -np.inf, message, message.max(axis=0).clip(-1e300))
             message[...] = normalised(self.ring, np.maximum(normalised(self.ring, finite), floor))
         return np.exp(logs) if self.ring.is_scaled() else logs
+
+    def _longest_call(self) -> int:
+        return longest_call(self.layout.operations)
+
+    def _snapshot(self) -> Floats:
+        """Only to be compared with another, which a device does without the host."""
+        return self.sweeper.snapshot() if isinstance(self.sweeper, ArraySweeper) else self.probabilities()
+
+    def _next_stage(self, stage: Stage, reason: str, edges: int) -> Stage:
+        after = convergence.next_stage(stage, reason, edges)
+        if after.schedule in self._backend.abilities.schedules:
+            return after
+        return Stage(stage.schedule, max(after.damping, 0.8) if reason == OSCILLATION else stage.damping)
 
     def _advance(self, stage: Stage, count: int) -> tuple[Floats, int]:
         changes, status = self._sweep(stage, count, convergence.until(self.options, self.layout))

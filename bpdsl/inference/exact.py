@@ -20,7 +20,16 @@ from bpdsl.backends.semirings import MAX_SUM, Ring, Underflow
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
-from bpdsl.inference.passes import NO_WEIGHTS, Pass, backend_for, read_beliefs, run_program, safely, states_of
+from bpdsl.inference.passes import (
+    NO_WEIGHTS,
+    Pace,
+    Pass,
+    backend_for,
+    read_beliefs,
+    run_program,
+    safely,
+    states_of,
+)
 from bpdsl.inference.planning import Plan, Task, plan_exact, slices
 from bpdsl.plan.program import BELIEF, FACTOR, VARIABLE
 
@@ -41,6 +50,10 @@ class Solver:
         if self.plan.problem.log_constant == -math.inf:
             raise impossible(engine.graph, case)
         self.backend = backend_for(self.plan, options)
+        is_long = self.plan.cost > self.backend.longest_call or bool(self.plan.cutset)
+        self._pace = (
+            Pace(options.deadline, self.plan.cost) if is_long and options.deadline < math.inf else None
+        )
 
     def marginals(self, start: Ints) -> tuple[Floats, float]:
         """`start` gives each variable's place in the result, or -1, and then the result's length."""
@@ -113,8 +126,9 @@ class Solver:
         return codes
 
     def _run(self, case: Case, plan: Plan, ring: Ring) -> Pass:
+        observed, threads = case.observed[None], self.options.threads
         return run_program(
-            self.engine, plan, ring, self.backend, case.observed[None], case.soft, self.options.threads
+            self.engine, plan, ring, self.backend, observed, case.soft, threads, pace=self._pace
         )
 
     def _each(self, read: Callable[[Pass], T]) -> Iterator[T]:

@@ -1,27 +1,30 @@
 """Running a planned program once, and reading its workspace."""
 
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from bpdsl.arrays import Floats, Ints, log
+from bpdsl.arrays import Floats, Ints, log, starts
 from bpdsl.backends.bounds import ERROR
 from bpdsl.backends.loops.priors import Unary, multiply
 from bpdsl.backends.loops.workspace import load_inputs, read_marginals
-from bpdsl.backends.protocol import Backend, Workspace
-from bpdsl.backends.registry import choose_backend
+from bpdsl.backends.protocol import SEMIRINGS, Backend, Workspace
+from bpdsl.backends.registry import choose_backend, require
 from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, SCALED, Ring, Underflow
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
-from bpdsl.inference.planning import Plan
-from bpdsl.plan.program import ENTRIES, OUT, STATES, VARIABLE
+from bpdsl.inference.planning import Plan, TooCostly
+from bpdsl.plan.program import COST, ENTRIES, OUT, STATES, VARIABLE, Program
 from bpdsl.plan.simplify import ADDRESS
 
 T = TypeVar("T")
 
 NO_WEIGHTS = np.empty((0, 0))
 _NO_EVIDENCE = np.empty((1, 0), np.int32)
+_SURELY = 2.0  # times the time left
 
 
 class Pass(NamedTuple):
@@ -44,6 +47,42 @@ class Pass(NamedTuple):
         return log(values) + self.log_scale
 
 
+class Pace:
+    """Runs programs in ranges, and gives up once they have missed a deadline or are sure to."""
+
+    def __init__(self, deadline: float, cost: float) -> None:
+        self._deadline, self._cost, self._done = deadline, cost, 0.0
+        self._since: tuple[float, float] | None = None  # after the first range, which may load kernels
+
+    def contract(
+        self,
+        backend: Backend,
+        program: Program,
+        ring: Ring,
+        space: Workspace,
+        first: int,
+        last: int,
+        threads: int | None,
+    ) -> float:
+        spent, log_scale = starts(program.steps[:, COST]), 0.0
+        while first < last:
+            if self._done:
+                self._check()
+            end = int(np.searchsorted(spent, spent[first] + backend.longest_call, side="right")) - 1
+            end = min(max(end, first + 1), last)
+            log_scale += backend.contract(program, ring, space, first, end, threads)
+            self._done, first = self._done + float(spent[end] - spent[first]), end
+        return log_scale
+
+    def _check(self) -> None:
+        now = time.monotonic()
+        began, before = self._since = self._since or (now, self._done)
+        is_known = now - began >= 0.5 and self._done - before >= 0.05 * self._cost
+        needed = (now - began) * (self._cost - self._done) / (self._done - before) if is_known else 0.0
+        if now + max(needed, 0.0) / _SURELY > self._deadline:
+            raise TooCostly("an exact answer does not fit the time limit")
+
+
 def backend_for(plan: Plan, options: Options, runs: float = 1) -> Backend:
     return choose_backend(
         options.backend, runs * (len(plan.program.steps) * 2.5e-5 + plan.cost * 2.5e-9), options.device
@@ -60,8 +99,13 @@ def run_program(
     threads: int | None,
     rows: int = 1,
     work: "Floats | None" = None,
+    pace: Pace | None = None,
 ) -> Pass:
     """`observed` is (1 or rows, variables). MAX_SUM sums the variables that are not maximised."""
+    if backend.abilities.contraction is not SEMIRINGS:
+        require(backend, "contraction", ring)
+        if ring is SCALED and "scaled" not in backend.abilities.contraction:
+            raise Underflow
     flat, problem, program = engine.flat, plan.problem, plan.program
     state_start = flat.factors.state_start
     tables = flat.pool.scaled if ring is SCALED else flat.pool.logs
@@ -77,9 +121,11 @@ def run_program(
     space = Workspace(tables, work, np.empty((len(program.tensors), 3)))
     load_inputs(program, ring, problem.kept, state_start, observed, weights, rows, space)
     first = program.first_maximised if ring is MAX_SUM else 0
+    contract = backend.contract if pace is None else partial(pace.contract, backend)
     if first:
-        backend.contract(program, LOG_SUM, space, 0, first, threads)
-    log_scale += backend.contract(program, ring, space, first, len(program.steps), threads)
+        require(backend, "contraction", LOG_SUM)
+        contract(program, LOG_SUM, space, 0, first, threads)
+    log_scale += contract(program, ring, space, first, len(program.steps), threads)
     return Pass(plan, ring, space, log_scale)
 
 

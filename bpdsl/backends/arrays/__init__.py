@@ -1,1 +1,1 @@
-"""Whole-array arithmetic: the NumPy backend."""
+"""Whole-array arithmetic, written once for NumPy and for PyTorch."""

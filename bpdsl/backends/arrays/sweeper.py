@@ -1,20 +1,22 @@
-"""A run of belief propagation on whole arrays of logs."""
+"""The host's side of belief propagation on whole arrays: it starts sweeps and reads their reports."""
 
-import math
 from collections.abc import Iterator
-from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bpdsl.arrays import Floats, Ints
-from bpdsl.backends.arrays.contraction import total
-from bpdsl.backends.arrays.factors import divided, messages_from, normalised
-from bpdsl.backends.protocol import CONVERGED, LOG_FLOOR, LOG_IRRELEVANT, LOST, RUNNING, SATISFIED, Until
+from bpdsl.backends.arrays.adapter import NUMPY, Arrays, Tensor
+from bpdsl.backends.arrays.factors import divided
+from bpdsl.backends.arrays.flow import LARGEST, LINES, POSSIBLE, SATISFYING, TOTAL, Flow
+from bpdsl.backends.protocol import CONVERGED, LOST, RUNNING, SATISFIED, Until
 from bpdsl.backends.semirings import Ring
 from bpdsl.plan.messages import MessageLayout
 from bpdsl.plan.schedule import Waves
 
-_CHUNK = 2**21  # entries of a temporary
+if TYPE_CHECKING:
+    from bpdsl.backends.loops.rows import RowResults
+
 quiet = np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
 
 
@@ -32,97 +34,91 @@ def read_group(
 
 
 class ArraySweeper:
-    def __init__(self, layout: MessageLayout, ring: Ring) -> None:
-        self._layout, self._ring = layout, ring
+    """Its `messages` and `beliefs` are copies, fetched from the device when read."""
 
-    @quiet
+    def __init__(
+        self, layout: MessageLayout, ring: Ring, xp: Arrays = NUMPY, threads: int | None = None
+    ) -> None:
+        self._layout, self._ring, self._xp, self._threads = layout, ring, xp, threads
+        self._uploaded: tuple[Waves, Tensor, Ints] | None = None
+
+    @property
+    def messages(self) -> Floats:
+        with self._xp.working(self._threads):
+            return self._flow.messages()
+
+    @property
+    def beliefs(self) -> Floats:
+        with self._xp.working(self._threads):
+            return self._xp.get(self._flow.beliefs())[:, 0]
+
+    def snapshot(self) -> Tensor:
+        """The beliefs as probabilities, left on the device."""
+        with self._xp.working(self._threads):
+            return self._flow.probabilities()[:, 0]
+
     def start(self, priors: Floats, messages: "Floats | None") -> int:
-        self._priors = priors
-        self.messages = np.zeros(self._layout.entries) if messages is None else messages
-        if messages is None and not self._ring.is_max():
-            for _, message in self._layout.each_position(self.messages):
-                message[...] = -math.log(len(message))
-        return RUNNING if self._believe() else LOST
+        with self._xp.working(self._threads):
+            self._flow = Flow(self._xp, self._layout, self._ring, priors[None], messages)
+        return LOST if self._flow.is_lost[0] else RUNNING
 
-    @quiet
     def sweep(self, waves: Waves | None, damping: float, count: int, until: Until) -> tuple[Floats, int]:
-        changes = np.zeros((count, 2))
-        for done, change in enumerate(changes, 1):
-            for g, members in self._everything() if waves is None else self._in_waves(waves):
-                residuals = self._update(g, members, damping, waves is not None)
-                change[:] = max(change[0], residuals.max()), change[1] + residuals.sum()
-            if not self._believe():
-                return changes[:done], LOST
-            if change[0] < until.tol:
-                return changes[:done], CONVERGED
-            if until.satisfied and self._is_satisfied():
-                return changes[:done], SATISFIED
-        return changes, RUNNING
+        xp, read, lines = self._xp, 0, np.empty((count, LINES))
+        with xp.working(self._threads):
+            reports = xp.fill(xp.empty(count, LINES, 1), 0.0)
+            for done in range(1, count + 1):
+                turns = None if waves is None else self._in_waves(waves)
+                self._flow.sweep(turns, damping, until.satisfied, reports[done - 1])
+                if until.tol or until.satisfied or done == count:
+                    lines[read:done] = xp.get(reports[read:done])[..., 0]
+                    for status in _statuses(lines[read:done].T, until).tolist():
+                        read += 1
+                        if status != RUNNING:
+                            return lines[:read, : TOTAL + 1], status
+        return lines[:, : TOTAL + 1], RUNNING
 
-    @quiet
     def measure(self, with_inconsistency: bool) -> tuple[float, float]:
-        log_z, inconsistency = self._log_totals, 0.0
-        for g, members in self._everything():
-            entries, _, cavities = read_group(self._layout, self.messages, self.beliefs, g, members)
-            outputs = messages_from(self._ring, self._layout.groups[g], members, cavities)
-            log_z += float(total(self._ring, outputs[0] + cavities[0], 0).sum())
-            for at, cavity, output in zip(entries, cavities, outputs, strict=True):
-                gap = np.exp(normalised(self._ring, cavity + output)) - np.exp(self.beliefs[at])
-                inconsistency = max(inconsistency, float(abs(gap).max()))
+        with self._xp.working(self._threads):
+            log_z, inconsistency = self._xp.get(self._flow.measure(with_inconsistency))[:, 0].tolist()
         return log_z, inconsistency
 
-    def _everything(self) -> Iterator[tuple[int, "Ints | slice"]]:
-        for g, group in enumerate(self._layout.groups):
-            step = max(_CHUNK // group.logs.shape[1], 1)
-            for first in range(0, len(group.scope), step):
-                yield g, slice(first, first + step)
+    def _in_waves(self, waves: Waves) -> Iterator[tuple[int, Tensor]]:
+        if self._uploaded is None or self._uploaded[0] is not waves:
+            first_factor = self._layout.first_factor
+            group = np.searchsorted(first_factor, waves.factors, side="right") - 1
+            is_cut = np.append(np.diff(group, prepend=-1) != 0, True)
+            is_cut[waves.start] = True
+            cuts = np.flatnonzero(is_cut)
+            members = self._xp.indices(waves.factors - first_factor[group], self._layout.edge_count)
+            self._uploaded = waves, members, np.stack([group[cuts[:-1]], cuts[:-1], cuts[1:]], axis=1)
+        _, members, turns = self._uploaded
+        return ((g, members[first:last]) for g, first, last in turns.tolist())
 
-    def _in_waves(self, waves: Waves) -> Iterator[tuple[int, "Ints | slice"]]:
-        first_factor = self._layout.first_factor
-        group = np.searchsorted(first_factor, waves.factors, side="right") - 1
-        cuts = np.union1d(waves.start, np.flatnonzero(np.diff(group)) + 1).tolist()
-        for first, last in pairwise(cuts):
-            yield int(group[first]), waves.factors[first:last] - first_factor[group[first]]
 
-    def _update(self, g: int, members: "Ints | slice", damping: float, with_beliefs: bool) -> Floats:
-        ring, layout = self._ring, self._layout
-        entries, olds, cavities = read_group(layout, self.messages, self.beliefs, g, members)
-        outputs = messages_from(ring, layout.groups[g], members, cavities)
-        new = np.concatenate([normalised(ring, output) for output in outputs])
-        new = np.where(new > -np.inf, np.maximum(new, LOG_FLOOR), new)
-        old, weight = np.concatenate(olds), np.maximum(np.concatenate(cavities), 0.0)
-        if ring.is_max():
-            change = np.where(np.maximum(new, old) + weight > LOG_IRRELEVANT, abs(new - old), 0.0)
-            damped = new + damping * (old - new)
-        else:
-            change = abs(np.exp(np.minimum(new + weight, 700.0)) - np.exp(old + weight))
-            damped = np.logaddexp(old + math.log(damping), new + math.log1p(-damping)) if damping else new
-        new = np.where((new > -np.inf) & (old > -np.inf), damped, new)
-        layout.of_group(self.messages, g)[:, members] = new
-        if with_beliefs:
-            np.add.at(self.beliefs, np.concatenate(entries), divided(new, old))
-            for at in entries:
-                self.beliefs[at] = normalised(ring, self.beliefs[at])
-        return np.asarray(np.minimum(change.max(axis=0), 1.0))
+def _statuses(report: Floats, until: Until) -> Ints:
+    status = np.where(until.satisfied & (report[SATISFYING] > -np.inf), SATISFIED, RUNNING)
+    status[report[LARGEST] < until.tol] = CONVERGED
+    status[report[POSSIBLE] == -np.inf] = LOST
+    return status
 
-    def _believe(self) -> bool:
-        """Beliefs from scratch. False if some variable has no possible state."""
-        layout, logs = self._layout, self._priors.copy()
-        if not len(logs):
-            self.beliefs, self._log_totals = logs, 0.0
-            return True
-        for variables, message in layout.each_position(self.messages):
-            entries = layout.state_start[variables] + np.arange(len(message))[:, None]
-            np.add.at(logs, entries.ravel(), message.ravel())
-        firsts = layout.state_start[:-1]
-        totals = np.maximum.reduceat(logs, firsts)
-        if not self._ring.is_max():
-            totals += np.log(np.add.reduceat(np.exp(divided(logs, np.repeat(totals, layout.sizes))), firsts))
-        self.beliefs = divided(logs, np.repeat(totals, layout.sizes))
-        self._log_totals = float(totals.sum())
-        return self._log_totals > -math.inf
 
-    def _is_satisfied(self) -> bool:
-        from bpdsl.backends.loops.assignments import is_satisfied
-
-        return is_satisfied(self._layout.network, self.beliefs)
+def sweep_together(flow: Flow, damping: float, most: int, until: Until, results: "RowResults") -> None:
+    """Each row's answer is taken when it stops. Stopped rows are dropped once they are a quarter of all."""
+    xp, rows, is_running = flow.xp, np.arange(flow.rows), ~flow.is_lost
+    results.status[...], results.log_z[...], results.beliefs[...] = LOST, np.nan, 0.0
+    for done in range(1, most + 1):
+        if not is_running.any():
+            return
+        if is_running.mean() <= 0.75:
+            kept = np.flatnonzero(is_running)
+            flow, rows, is_running = flow.of_rows(kept), rows[kept], is_running[kept]
+        report = xp.fill(xp.empty(LINES, flow.rows), 0.0)
+        flow.sweep(None, damping, until.satisfied, report)
+        if until.tol or until.satisfied or done == most:
+            status = _statuses(xp.get(report), until)
+            ended = np.flatnonzero(is_running & ((status != RUNNING) | (done == most)))
+            if len(ended):
+                part, is_running[ended], own = flow.of_rows(ended), False, rows[ended]
+                results.beliefs[own] = xp.get(part.probabilities()).T
+                results.log_z[own] = xp.get(part.measure(False))[0]
+                results.iterations[own], results.status[own] = done, status[ended]

@@ -1,0 +1,164 @@
+"""The array operations on PyTorch, on one device."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from bpdsl.arrays import Array, Ints
+from bpdsl.backends.arrays.adapter import Arrays, Axes, Tensor
+from bpdsl.errors import LimitError, UsageError, import_extra, listing
+from bpdsl.threads import CORES
+
+torch = import_extra("torch", "torch", "the backend torch")
+
+# Only the CUDA allocator has an exception of its own.
+_OUT_OF_MEMORY = "out of memory", "can't allocate memory", "not enough memory", "alloc_failed", "bad_alloc"
+
+
+class TorchArrays(Arrays):
+    def __init__(self, device: Any) -> None:
+        super().__init__(torch)
+        self.device = torch.device(device)
+        self.is_on_host = self.device.type == "cpu"
+        # An accelerator needs long launches; its kernels take 25 axes, which this many entries cannot pass.
+        self.chunk = 2**21 if self.is_on_host else 2**25
+
+    def __reduce__(self) -> Any:
+        return on_device, (str(self.device),)
+
+    @contextmanager
+    def working(self, threads: int | None = None) -> Iterator[None]:
+        theirs = torch.get_num_threads()
+        ours = min(threads or theirs, CORES)
+        try:
+            if ours != theirs:
+                torch.set_num_threads(ours)
+            with np.errstate(all="ignore"):
+                yield
+        except RuntimeError as error:
+            text = str(error).lower()
+            if any(sign in text for sign in _OUT_OF_MEMORY):
+                hint = "free some of it, or use the backend numba, which needs less"
+                raise LimitError(f"the device {self.device} is out of memory", hint=hint) from None
+            if "too many" in text and "dims" in text:
+                hint = "use the backend numba"
+                raise LimitError(f"a cluster has too many axes for {self.device}", hint=hint) from None
+            raise
+        finally:
+            if ours != theirs:
+                torch.set_num_threads(theirs)
+
+    def put(self, values: Array) -> Tensor:
+        return self._upload(values, np.float64)
+
+    def indices(self, values: Ints, below: int) -> Tensor:
+        return self._upload(values, np.int32 if below < 2**31 else np.int64)
+
+    def _upload(self, values: Array, kind: type) -> Tensor:
+        return torch.from_numpy(np.require(values, kind, ["C", "W"])).to(self.device)
+
+    def get(self, values: Tensor, out: "Array | None" = None) -> Array:
+        if out is None or self.is_on_host:
+            return np.asarray(values.cpu().numpy())
+        torch.from_numpy(out).copy_(values)
+        return out
+
+    def empty(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=torch.float64, device=self.device)
+
+    def fill(self, out: Tensor, value: float) -> Tensor:
+        return out.fill_(value)
+
+    def view(self, flat: Tensor, first: int, shape: list[int], strides: list[int]) -> Tensor:
+        return flat.as_strided(shape, strides, flat.storage_offset() + first)
+
+    def permute(self, values: Tensor, order: list[int]) -> Tensor:
+        return values.permute(order)
+
+    def broadcast(self, *arrays: Tensor) -> Any:
+        return torch.broadcast_tensors(*arrays)
+
+    def packed(self, values: Tensor) -> Tensor:
+        return values.contiguous()
+
+    def take(self, values: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return values.index_select(axis, indices)
+
+    def add_at(self, out: Tensor, columns: Tensor, values: Tensor) -> None:
+        # Each of the two is deterministic on one kind of device only.
+        if self.is_on_host:
+            out.index_add_(1, columns, values)
+        else:
+            out.transpose(0, 1).index_put_((columns,), values.transpose(0, 1), accumulate=True)
+
+    def add_multiple(self, out: Tensor, values: Tensor, factor: float) -> None:
+        out.add_(values, alpha=factor)
+
+    def at_least(self, out: Tensor, low: float) -> Tensor:
+        return out.clamp_(min=low)
+
+    def at_most(self, out: Tensor, high: float) -> Tensor:
+        return out.clamp_(max=high)
+
+    def nan_to_log_zero(self, out: Tensor) -> None:
+        out.nan_to_num_(-math.inf, math.inf, -math.inf)
+
+    def sum(self, values: Tensor, axis: Axes, out: Tensor = None) -> Tensor:
+        return _reduce(torch.sum, torch.add, values, axis, out)
+
+    def product(self, values: Tensor, axis: int, out: Tensor = None) -> Tensor:
+        return _reduce(torch.prod, torch.multiply, values, axis, out)
+
+    def max(self, values: Tensor, axis: Axes, out: Tensor = None) -> Tensor:
+        return _reduce(torch.amax, torch.maximum, values, axis, out)
+
+    def min(self, values: Tensor, axis: Axes, out: Tensor = None) -> Tensor:
+        return _reduce(torch.amin, torch.minimum, values, axis, out)
+
+    def log_sum(self, logs: Tensor, axis: Axes, out: Tensor = None) -> Tensor:
+        return _reduce(torch.logsumexp, torch.logaddexp, logs, axis, out)
+
+    def max_abs(self, values: Tensor, axis: Axes) -> Tensor:
+        if self.is_on_host:
+            return self.max(values.abs_(), axis)
+        return torch.linalg.vector_norm(values, math.inf, axis)  # in one pass
+
+
+def _reduce(many: Any, two: Any, values: Tensor, axis: Axes, out: Tensor) -> Tensor:
+    """Two states are the common case, where one elementwise pass does it."""
+    if isinstance(axis, int) and values.shape[axis] == 2:
+        return two(*values.unbind(axis), out=out)
+    return many(values, axis, out=out)
+
+
+@cache
+def on_device(name: str) -> TorchArrays:
+    """Checks that the device is there, and that it computes in float64."""
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UsageError(f"torch knows no device {name}", hint=_present()) from None
+    if (device.index or 0) >= _count(device.type):
+        raise UsageError(f"this machine's torch has no device {name}", hint=_present())
+    arrays = TorchArrays(device)
+    try:
+        with arrays.working():
+            arrays.get(arrays.log(arrays.put(np.ones(1))))
+    except (RuntimeError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UsageError(f"the device {name} cannot compute in float64: {cause}", hint=_present()) from None
+    return arrays
+
+
+def _count(kind: str) -> int:
+    module: Any = getattr(torch, kind, None)
+    return int(module.device_count()) if hasattr(module, "is_available") and module.is_available() else 0
+
+
+def _present() -> str:
+    found = [f"{kind}:{index}" for kind in ("cuda", "xpu") for index in range(_count(kind))]
+    return f"the devices here are {listing(['cpu', *found])}"
