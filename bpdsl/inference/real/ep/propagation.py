@@ -1,0 +1,254 @@
+"""Updating all the sites together until they settle.
+
+The share of each update that is taken follows the last two: it shrinks where they point against each other,
+and it is halved until the Gaussian can be normalised. Sites may have negative precisions; if the run then
+stalls, it goes on with those held at 0, which still matches the means.
+"""
+
+import math
+
+import numpy as np
+
+from bpdsl import jit
+from bpdsl.arrays import Floats
+from bpdsl.backends.loops.priors import Unary
+from bpdsl.errors import LimitError
+from bpdsl.inference import convergence, single
+from bpdsl.inference.case import Case
+from bpdsl.inference.engine import Engine
+from bpdsl.inference.options import Options
+from bpdsl.inference.planning import TooCostly
+from bpdsl.inference.real.cholesky import log_scale_of, plan_for, slope_at
+from bpdsl.inference.real.conditioning import Conditioned
+from bpdsl.inference.real.ep.factorised import Factorised
+from bpdsl.inference.real.ep.forms import Forms, Interval, find_forms
+from bpdsl.inference.real.ep.gaussians import Correlated, Sites, Solver, is_shared
+from bpdsl.inference.real.ep.quadrature import RULES, Moments, mixed
+from bpdsl.inference.real.ep.sites import Cavity, cavity_of, matched
+from bpdsl.inference.real.ep.tilted import tilt
+from bpdsl.inference.real.gaussian import has_discrete_part
+from bpdsl.inference.real.matrices import diagonal
+from bpdsl.inference.real.solver import Improper, unanchored
+from bpdsl.inference.results import Posterior, Run, Sweep
+from bpdsl.ir import FactorGraph, Queries, TableBlock
+from bpdsl.limits import fits, require_memory
+
+_CORRELATED_OPERATIONS = 1e9  # of one iteration, up to which correlations are kept
+_FIRST_PRECISION = 1e-2  # of the sites, where the Gaussian factors alone are improper
+_NARROWEST = 1e-10  # a form's variance, over that of its terms; below it a solver's rounding would show
+_ROUNDING = 1e-5  # a residual below this that stops falling is noise
+_UNBOUNDED = 1e24  # growth of a variance
+_PATIENCE = 30  # iterations without progress
+_SHORTEST_STEP = 1e-3
+_WORST_QUADRATURE = 0.02
+
+
+def untreatable(groups: list[Forms]) -> LimitError | None:
+    for forms in groups:
+        if forms.needs_quadrature and forms.dimensions not in RULES:
+            return _refusal(forms, f"depends on {forms.dimensions} real quantities, and ep integrates over {max(RULES)}")
+    return None
+
+
+def _refusal(forms: Forms, fault: str) -> LimitError:
+    return LimitError(f"the factor {forms.block.title} {fault}", forms.block.location, "use the method particles")
+
+
+class Propagation:
+    """`start` is a guess at the means. `power` is that of the expression factors, and may have `sites` to go on from."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        given: Conditioned,
+        options: Options,
+        start: Floats,
+        power: float = 1.0,
+        sites: list[Sites] | None = None,
+    ) -> None:
+        self.given, self.options, self.power, self.groups = given, options, power, find_forms(given)
+        if refusal := untreatable(self.groups):
+            raise refusal
+        self._solver = _choose_solver(engine, given, self.groups, options)
+        self._may_widen = not self._solver.is_factorised
+        self.discrete: Posterior | None = None
+        self.discrete_model = given.engine, given.case
+        self._log_sites = self._quadrature_error = 0.0
+        with np.errstate(all="ignore"):
+            self._begin(start, sites)
+            self.run = self._iterate()
+
+    @property
+    def log_z(self) -> float | None:
+        given, discrete = self.given, self.discrete.log_z if self.discrete is not None else 0.0
+        gaussians = log_scale_of(given.gaussians) - slope_at(given.gaussians, self.fit.mean).squares / 2
+        total = given.log_constant + gaussians + self.fit.log_volume + self._log_sites
+        return float(total + discrete) if discrete is not None and math.isfinite(total) else None
+
+    def _begin(self, start: Floats, sites: list[Sites] | None) -> None:
+        def weak(precision: float) -> list[Sites]:
+            return [
+                Sites(np.tile(precision * np.eye(each.dimensions), (len(each.scope), 1, 1)), precision * each.at(start))
+                for each in self.groups
+            ]
+
+        for self.sites in [*([sites] if sites else []), weak(0.0), weak(_FIRST_PRECISION)]:
+            try:
+                self.fit = self._solver.fit(self.sites)
+                return
+            except Improper as improper:
+                variable = improper.variable
+        raise unanchored(self.given.engine.graph, variable)
+
+    def _iterate(self) -> Run:
+        options, history = self.options, []
+        accuracy = max((RULES[each.dimensions].accuracy for each in self.groups if each.needs_quadrature), default=0)
+        longest = step = 1 - (options.damping or 0.0)
+        widest, before = _UNBOUNDED * self.fit.variances.max(), None
+        least, progressed, reason = math.inf, 0, ""
+        for iteration in range(1, options.max_iter + 1):
+            wanted, changes, is_proper = self._update()
+            residual = max(float(abs(changes).max(initial=0)), self.fit.error)
+            if options.history:
+                free_energy = -(self.log_z or 0.0)
+                history.append(Sweep(iteration, residual, float(abs(changes).sum()) / max(len(changes), 1), free_energy, residual))
+            if options.progress:
+                options.progress(iteration, options.max_iter)
+            if residual < 0.8 * least:
+                least, progressed = residual, iteration
+            is_noise = residual < max(_ROUNDING, 10 * accuracy) and iteration - progressed >= 5
+            is_settled = residual < max(options.tol, 10 * accuracy * (accuracy < _ROUNDING), accuracy) or is_noise
+            is_stuck = is_settled or iteration - progressed >= _PATIENCE
+            if is_settled and is_proper and options.tol:
+                reason = "converged"
+            elif options.time_left() <= 0:
+                reason = convergence.TIME_LIMIT
+            elif iteration == options.max_iter:
+                reason = convergence.MAX_ITER
+            elif is_stuck and self._may_widen and options.tol and not _are_positive(self.sites + wanted):
+                self._may_widen, least, progressed, before, step = False, math.inf, iteration, None, longest / 2
+                continue
+            elif options.tol and iteration - progressed >= 4 * _PATIENCE:
+                reason = convergence.OSCILLATION if step < longest else convergence.SLOW_PROGRESS
+            if reason:
+                break
+            changes = np.clip(changes, -1.0, 1.0)
+            if before is not None and options.damping is None:
+                kept = float(changes @ before) / max(float(before @ before), 1e-300)
+                step = min(max(step / min(max(1 - kept, 0.7), 3.0), 0.02), longest)
+            before = changes
+            self._advance(wanted, step)
+            if self.fit.variances.max() > widest:
+                raise unanchored(self.given.engine.graph, int(self.fit.variances.argmax()))
+        return self._account(iteration, reason, history)
+
+    def _account(self, iterations: int, reason: str, history: list[Sweep]) -> Run:
+        if reason == "converged" and self.discrete is not None and self.discrete.failed:
+            reason = f"{self.discrete.stop_reason} among the discrete variables"
+        if reason == "converged" and self._quadrature_error > _WORST_QUADRATURE:
+            reason = "a factor is too rough for quadrature"
+        is_done, note = reason == "converged", ""
+        if self._solver.is_factorised:
+            note = "correlations would cost too much, so ep's messages are fully factorised"
+        elif not self._may_widen:
+            note = "ep held negative site precisions at 0, so its sds may be too small"
+        failed = not is_done and (self.options.tol > 0 or reason != convergence.MAX_ITER)
+        backend = "numba" if jit.compiled else "numpy"
+        return Run("ep", backend, False, is_done, iterations, reason, failed, history or None, reason=note)
+
+    def _advance(self, wanted: list[Sites], step: float) -> None:
+        while step >= _SHORTEST_STEP:
+            sites = [
+                Sites(*(a + step * (b - a) for a, b in zip(old, new, strict=True)))
+                for old, new in zip(self.sites, wanted, strict=True)
+            ]
+            try:
+                self.fit, self.sites = self._solver.fit(sites), sites
+                return
+            except Improper:
+                step /= 2
+
+    def _update(self) -> tuple[list[Sites], Floats, bool]:
+        """The matching sites, how far they are from these, and whether every cavity is a density."""
+        cavities = [
+            cavity_of(forms.at(self.fit.mean), covariance, sites)
+            for forms, covariance, sites in zip(self.groups, self.fit.covariances, self.sites, strict=True)
+        ]
+        wanted, changes = [], [np.empty(0)]
+        for forms, cavity, tilted, old in zip(self.groups, cavities, self._tilted(cavities), self.sites, strict=True):
+            if self._solver.is_factorised:
+                tilted = tilted._replace(covariance=tilted.covariance * np.eye(forms.dimensions))
+            terms = np.einsum("fdk,fdk,fk->fd", forms.weights, forms.weights, self.fit.variances[forms.scope])
+            least = _NARROWEST * (terms / np.square(cavity.root).sum(axis=2)).min(axis=1)
+            is_concave = isinstance(forms.function, Interval)
+            sites, change = matched(cavity, tilted, old, least, self._may_widen and not is_concave)
+            if not (np.isfinite(change).all() and np.isfinite(sites.shift).all()):
+                raise _refusal(forms, "has moments that are too large or too small for ep")
+            wanted.append(sites)
+            changes.append(change.ravel())
+        return wanted, np.concatenate(changes), all(each.is_proper.all() for each in cavities)
+
+    def _tilted(self, cavities: list[Cavity]) -> list[Moments]:
+        """A factor's masses by assignment are its table in the discrete model, whose beliefs then mix them."""
+        found, tables = [], {}
+        self._log_sites, self._quadrature_error = sum(each.log_scale for each in cavities), 0.0
+        for g, (forms, cavity) in enumerate(zip(self.groups, cavities, strict=True)):
+            moments, error = tilt(forms, cavity.centre, cavity.root, self.power)
+            masses = moments.log_mass.reshape(len(forms.scope), -1)
+            if not np.isfinite(masses.max(axis=1)).all():
+                raise _refusal(forms, "is 0 or undefined wherever ep looked")
+            if forms.discrete.shape[1]:
+                shaped = masses.reshape(-1, *self.given.engine.sizes[forms.discrete[0]])
+                tables[g] = TableBlock(forms.block.title, forms.discrete, shaped, is_log=True)
+            else:
+                self._log_sites += float(masses.sum())
+            found.append(moments)
+            self._quadrature_error = max(self._quadrature_error, error)
+        if tables or (self.discrete is None and has_discrete_part(self.given)):
+            for g, beliefs in zip(tables, self._discrete_beliefs(list(tables.values())), strict=True):
+                owner = np.arange(len(beliefs)).repeat(beliefs[0].size)
+                found[g] = mixed(owner, found[g]._replace(log_mass=np.log(beliefs.ravel())), len(beliefs))
+        return found
+
+    def _discrete_beliefs(self, tables: list[TableBlock]) -> list[Floats]:
+        """Tables of one variable go in as likelihoods, which spares planning again."""
+        engine, case, graph = self.given.engine, self.given.case, self.given.engine.graph
+        soft = tuple(Unary(each.scope[:, 0], each.values[None], True) for each in tables if each.arity == 1)
+        if joining := [each for each in tables if each.arity > 1]:
+            engine = Engine(FactorGraph(graph.variables, (*graph.blocks, *joining), graph.observed, name=graph.name))
+        self.discrete_model = engine, Case(case.observed, case.soft + soft, case.values)
+        asked = Queries(np.flatnonzero(~graph.variables.is_real))
+        self.discrete = part = single.infer(*self.discrete_model, asked, inner_options(self.options), False)
+        return [
+            part.probs(each.scope[:, 0], each.shape[0])
+            if each.arity == 1
+            else part.details.factor_beliefs(len(graph.blocks) + joining.index(each))  # type: ignore[union-attr]
+            for each in tables
+        ]
+
+
+def inner_options(options: Options) -> Options:
+    """For the discrete part."""
+    return Options(memory=options.memory, threads=options.threads, seed=options.seed or 0, deadline=options.deadline)
+
+
+def _are_positive(sites: list[Sites]) -> bool:
+    return all(
+        (diagonal(each.precision) if each.precision.shape[1] == 1 else np.linalg.eigvalsh(each.precision)).min() >= 0
+        for each in sites
+    )
+
+
+def _choose_solver(engine: Engine, given: Conditioned, groups: list[Forms], options: Options) -> Solver:
+    scopes = [each.scope[:1] if is_shared(each) else each.scope for each in groups]
+    entries = sum(block.scope.size * block.matrix.shape[1] for block in given.gaussians)
+    require_memory("ep", 100.0 * (entries + sum(each.weights.size for each in groups)), options.memory)
+    try:
+        plan = plan_for(engine, [*(block.scope for block in given.gaussians), *scopes], given.free, options)
+    except TooCostly:
+        return Factorised(given, groups)
+    local = sum(scope.size * scope.shape[1] for scope in scopes)
+    is_affordable = plan.operations.sum() <= max(_CORRELATED_OPERATIONS, 100 * plan.entries)
+    if is_affordable and fits(plan.bytes + 24.0 * local, options.memory):
+        return Correlated(plan, given, groups)
+    return Factorised(given, groups)
