@@ -11,7 +11,7 @@ import numpy as np
 
 from bpdsl.arrays import Floats, Ints
 from bpdsl.errors import ImpossibleEvidence
-from bpdsl.inference.real.conditioning import _CURVED as CURVED, _FIXED as FIXED, _LINEAR as LINEAR, Conditioned, _degrees as degrees, node_values
+from bpdsl.inference.real.conditioning import CURVED, FIXED, LINEAR, Conditioned, degrees, node_values
 from bpdsl.inference.real.matrices import transposed
 from bpdsl.inference.real.ranges import allowed_ranges, is_range
 from bpdsl.ir.expressions import CONSTANT, VARIABLE, Node, differentiate
