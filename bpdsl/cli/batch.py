@@ -31,10 +31,12 @@ class _Tally:
     def __init__(self) -> None:
         self.rows = self.bad = self.failed = self.approximate = 0
         self.reasons: list[str] = []
+        self.caveat = ""  # why an approximate method answered
 
     def add(self, page: Page | SpeltPage, rows: int) -> None:
         for row in sorted(page.errors)[: _ERRORS_SHOWN - len(self.reasons)]:
             self.reasons.append(f"  row {self.rows + row + 1}: {page.errors[row]}")
+        self.caveat = self.caveat or (page.result.reason if isinstance(page, Page) else "")
         self.rows += rows
         self.bad += len(page.errors)
         self.failed += page.failed_rows()
@@ -44,6 +46,8 @@ class _Tally:
         rows = count_of(self.rows, "row")
         if self.approximate:
             say(f"note: the answer is approximate in {self.approximate:,} of {rows}")
+        if self.caveat:
+            say(f"note: {self.caveat}")
         if self.failed:
             say(f"warning: {self.failed:,} of {rows} did not converge, or found no possible assignment")
         if self.bad:

@@ -54,7 +54,7 @@ def impossible(graph: FactorGraph, case: Case) -> ImpossibleEvidence:
         domain = variables.domain(variable)
         if domain.is_real:
             return state_label(case.real_values(graph)[variable])
-        return domain.labels[case.observed[variable]]
+        return domain.labels[int(case.observed[variable])]
 
     shown = listing(f"{variables.label(variable)} = {state(variable)}" for variable in seen)
     return ImpossibleEvidence(

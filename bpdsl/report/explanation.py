@@ -26,6 +26,8 @@ def write_text(about: Explanation, graph: FactorGraph | None, plan: bool, output
         "structure": "tree" if about.is_forest else "loopy",
         "width": "too wide to measure" if about.width is None else f"{about.width:,}",
     }
+    if not about.table_entries:
+        del lines["table entries"]
     if about.operations is not None:
         lines["exact work"] = f"{_amount(about.operations)} operations"
     if about.exact_bytes is not None:

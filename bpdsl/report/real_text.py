@@ -19,10 +19,19 @@ _BRIEF_JOINT = 12
 
 def rounded(values: Floats, scales: Floats) -> list[str]:
     """Each value to the place of the fourth digit of its scale, or in full where that is 0."""
+    return number_texts(_near(values, scales), "?")
+
+
+def _near(values: Floats, scales: Floats) -> Floats:
     with np.errstate(all="ignore"):
         unit = 10 ** (np.floor(np.log10(scales)) - _DIGITS + 1)
         near = np.rint(values / unit) * unit
-    return number_texts(np.where(np.isfinite(near), near, values), "?")
+    return np.where(np.isfinite(near), near, values)
+
+
+def readable(values: Floats) -> Floats:
+    """Values with no sd to go by, to nine digits."""
+    return _near(values, abs(values) * 1e-5)
 
 
 def marginal_lines(post: Posterior, listing: Listing, encoding: str) -> list[str]:
@@ -61,7 +70,7 @@ def _histograms(particles: Particles, sd: Floats, encoding: str) -> list[str]:
     return [f"{left} |{''.join(bars)}| {right}" for left, bars, right in rows]
 
 
-def write_joint(joint: RealJoint, output: Output) -> None:
+def write_real_joint(joint: RealJoint, output: Output) -> None:
     """A row per variable: its mean, and its covariance with each."""
     shown = slice(_BRIEF_JOINT if output.brief else None)
     names, sd = joint.variables[shown], joint.sd[shown]

@@ -32,6 +32,7 @@ class Columns(NamedTuple):
     domains: Sequence[Domain] = ()
     original: Any = None  # of a copied column, as its file held it
     labels: Sequence[str] = ()
+    has_reals: bool = False  # numbers that are no probabilities
 
 
 Sheet: TypeAlias = list[Columns]
@@ -43,6 +44,7 @@ class Spelling(NamedTuple):
     texts: Callable[[list[str]], Iterable[str]]
     numbers: Callable[[Array], Array]  # from a matrix; it may give each row as one cell
     empty: str = ""
+    reals: Callable[[Array], Array] | None = None  # if they are spelt unlike other numbers
 
 
 def header(sheet: Sheet) -> list[str]:
@@ -80,7 +82,9 @@ def _speller(columns: Columns, spelling: Spelling) -> Callable[[Array], Array]:
         return lambda codes: labels[np.where(codes < 0, -1, codes + first)]
     if columns.kind == "label":
         return objects(spelling.texts(list(columns.labels))).take
-    return spelling.numbers if columns.kind == "number" else texts
+    if columns.kind == "number":
+        return spelling.reals if columns.has_reals and spelling.reals else spelling.numbers
+    return texts
 
 
 def _label(name: str, labels: Sequence[str], codes: Array) -> Columns:
@@ -176,7 +180,7 @@ def _states(result: Assignment | Samples, taken: set[str]) -> Sheet:
         codes = result.codes[:, listing.ids[first:last]]
         if result.values is not None and is_real[first:last].any():
             values = np.where(codes < 0, np.nan, result.values[:, listing.ids[first:last]])
-            sheet.append(Columns("number", names[first:last], values))
+            sheet.append(Columns("number", names[first:last], values, has_reals=True))
         else:
             sheet.append(Columns("state", names[first:last], codes, listing.domains[first:last]))
     return sheet
@@ -196,7 +200,8 @@ def _marginals(post: Posterior, taken: set[str]) -> Columns:
         keys = product(*([f"{name}={label}" for label in domain.labels] for name, domain in axes))
         names += [conditional(key, len(joint.given)) for key in keys]
         values.append(joint.probs.reshape(len(joint.probs), -1))
-    return Columns("number", distinct(names, taken, "variable"), np.hstack(values))
+    has_reals = post.graph.variables.has_reals
+    return Columns("number", distinct(names, taken, "variable"), np.hstack(values), has_reals=has_reals)
 
 
 def page_sheet(page: Page) -> Sheet:

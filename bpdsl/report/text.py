@@ -8,10 +8,12 @@ import numpy as np
 
 from bpdsl.arrays import Array, Floats, starts
 from bpdsl.inference.results import Assignment, Joint, Posterior, RealJoint, Result
+from bpdsl.report.digits import number_texts
 from bpdsl.report.layout import BRIEF_LINES, aligned, left_out, padded, probabilities, woven
 from bpdsl.report.listing import Listing, listings, objects
 from bpdsl.report.output import Output, Page
 from bpdsl.report.printable import one_line
+from bpdsl.report.real_text import marginal_lines, readable, write_real_joint
 from bpdsl.report.summary import closing_line, joint_name, log_text
 
 if TYPE_CHECKING:
@@ -119,8 +121,6 @@ def _discrete_lines(post: Posterior, listing: Listing, output: Output) -> str:
 
 def _with_reals(post: Posterior, listing: Listing, output: Output) -> str:
     """Each kind of variable is laid out by itself, and the lines are put back in order."""
-    from bpdsl.report.real_text import marginal_lines
-
     is_real = post.graph.variables.is_real[listing.ids]
     reals, others = np.flatnonzero(is_real), np.flatnonzero(~is_real)
     lines = marginal_lines(post, listing.subset(reals) if len(others) else listing, output.encoding)
@@ -150,9 +150,8 @@ def _likeliest(listing: Listing, probs: Floats) -> tuple[list[str], Floats]:
 
 def _write_joint(joint: Joint | RealJoint, output: Output) -> None:
     if isinstance(joint, RealJoint):
-        from bpdsl.report.real_text import write_joint
-
-        return write_joint(joint, output)
+        write_real_joint(joint, output)
+        return
     shown = min(joint.probs.size, BRIEF_LINES) if output.brief else joint.probs.size
     axes = zip(joint.given + joint.variables, joint.domains, strict=True)
     indices = np.unravel_index(np.arange(shown), joint.probs.shape)
@@ -170,10 +169,11 @@ def _write_assignments(best: Assignment, output: Output) -> None:
     ids = best.queries.marginals
     solutions = best.solutions[: _BRIEF_COLUMNS if output.brief else None]
     shown = ids[: BRIEF_LINES if output.brief else None]
+    numbers = [(each.codes, None if each.values is None else readable(each.values)) for each in solutions]
     for index, listing in enumerate(listings(best, shown)):
         columns = [
             listing.names,
-            *([label or "?" for label in listing.labels(each.codes, each.values)] for each in solutions),
+            *([label or "?" for label in listing.labels(*each)] for each in numbers),
         ]
         if output.ranked and not index:
             tops = [(f"#{rank}", log_text(each.log_score)) for rank, each in enumerate(solutions, 1)]
@@ -192,10 +192,14 @@ def _table_numbers(values: Array) -> Array:
     return cells
 
 
+def _table_reals(values: Array) -> Array:
+    return objects(number_texts(readable(values))).reshape(values.shape)
+
+
 def _write_table(sheets: "Iterable[Sheet]", output: Output) -> None:
     from bpdsl.report.sheets import Spelling, header, spelt_rows
 
-    spelling = Spelling(list, _table_numbers)
+    spelling = Spelling(list, _table_numbers, reals=_table_reals)
     written = total = hidden = 0
     for sheet in sheets:
         total += len(sheet[0].values)

@@ -128,6 +128,13 @@ def test_a_batch_file_with_decimal_commas_and_a_bad_row(shell):
     assert [row["x"] for row in rows] == [pytest.approx(2), pytest.approx(0), None]
 
 
+def test_a_batch_says_that_it_linearised(shell):
+    Path("cube.fg").write_text("var x, y : real\nx ~ normal(1, 1)\ny ~ normal(x ** 3, 1)\n")
+    Path("rows.csv").write_text("y\n8\n27\n")
+    result = shell("run cube.fg --batch rows.csv --method linearised")
+    assert "approximate in 2 of 2 rows" in result.stderr and "linearised" in result.stderr
+
+
 def test_starting_values_choose_the_mode(shell):
     Path("start.json").write_text('{"x": 1}')
     for start, sign in (("""'{"x": -1}'""", -1), ("start.json", 1)):

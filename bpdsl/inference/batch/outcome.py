@@ -50,6 +50,7 @@ class Outcome:
         self._log_constant = rows.log_constant
         self._untested = np.zeros(rows.length, bool)  # by a method with no test of convergence
         self._bounds = np.full(rows.length, np.nan)
+        self._reasons: dict[int, tuple[str, str]] = {}  # the method of an approximate row, and why
         self._samplings: dict[int, Sampling] = {}
 
     def note(self, run: Run) -> None:
@@ -68,6 +69,8 @@ class Outcome:
         else:
             self.log_value[row] = result.log_score
             self._bounds[row] = np.nan if run.upper_bound is None else run.upper_bound
+        if run.reason and not run.exact:
+            self._reasons[row] = run.method, run.reason
         if run.sampling:
             self._samplings[row] = run.sampling
         self.note(run)
@@ -86,6 +89,7 @@ class Outcome:
         is_untested = self._untested.any() and self._untested.sum() + len(bad) == len(self.exact)
         kinds = self.log_z_kinds - {"exact", "none"}  # an exact value is also a bound of either kind
         bounds: Any = np.where(self.exact, self.log_value, self._bounds) + self._log_constant
+        reasons = dict(self._reasons[row] for row in sorted(self._reasons))  # one for each method
         return Run(
             method,
             backend,
@@ -94,6 +98,7 @@ class Outcome:
             self.iterations if self.iterations.any() else None,
             reason,
             any(run.failed for run in runs),
+            reason="; ".join(reasons.values()),
             log_z_kind=kinds.pop() if len(kinds) == 1 else "estimate",
             upper_bound=None if np.isnan(np.delete(bounds, bad)).any() else bounds,
             sampling=self._sampling(),
