@@ -104,7 +104,7 @@ def test_the_players_are_ranked_as_the_games_were_made():
     made = {"Alice": 36, "Bruno": 31, "Chen": 27, "Dara": 23, "Emil": 19, "Farah": 13}
     skills = [post[f"skill[{name}]"] for name in made]
     assert all(
-        abs(skill.mean - true) < 2 * skill.sd < 10 for skill, true in zip(skills, made.values(), strict=True)
+        abs(skill.mean - true) < skill.sd < 6 for skill, true in zip(skills, made.values(), strict=True)
     )
 
 

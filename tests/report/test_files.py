@@ -205,7 +205,7 @@ def test_every_format_marks_an_approximate_answer(make):
 def test_no_python_call_per_marginal(format):
     graph = FactorGraph(Variables(["x"], [BOOL], {"x": [200, 200]}))
     post = posterior(graph=graph, probs=np.tile([0.25, 0.75], 40_000))
-    written(posterior(asked=Queries(np.array([2, 3]))), format)
+    written(post, format)  # imports, and builds the tables of digits
     with cProfile.Profile() as profile:
         written(post, format)
     assert pstats.Stats(profile).total_calls < 4000

@@ -82,12 +82,19 @@ class RealMarginal:
     Where the method gave particles, quantiles come from those, and otherwise from a normal density.
     """
 
-    __slots__ = ("_find_particles", "_moments", "_particles", "name")
+    __slots__ = ("_find_particles", "_moments", "_particles", "name", "standard_errors")
 
     domain = REAL
 
-    def __init__(self, name: str, moments: Floats, find_particles: Callable[[], Particles | None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        moments: Floats,
+        find_particles: Callable[[], Particles | None],
+        standard_errors: "Floats | None" = None,
+    ) -> None:
         self.name = name
+        self.standard_errors = standard_errors  # a sampler's, of the mean and the sd along the last axis
         self._moments = moments
         self._find_particles = find_particles
         self._particles: Particles | None = None

@@ -106,10 +106,11 @@ class Posterior(Result):
         else:
             group, ids = variables.select(name)
             values = self.probs(ids, group.domain.size)
-        if group.domain.is_real:
-            return RealMarginal(name, values, partial(self._particles_of, name))
         errors = self.standard_errors(variables.select(name).ids) if self.sampling else None
-        return Marginal(name, group.domain, values, None if errors is None else errors.reshape(values.shape))
+        errors = None if errors is None else errors.reshape(values.shape)
+        if group.domain.is_real:
+            return RealMarginal(name, values, partial(self._particles_of, name), errors)
+        return Marginal(name, group.domain, values, errors)
 
     def standard_errors(self, ids: Ints) -> "Floats | None":
         """A sampler's, laid end to end like the marginals."""
