@@ -78,6 +78,9 @@ class Builder:
         groups = self.hidden if variable >= _HIDDEN else self.groups
         return groups[bisect_right(groups, variable, key=lambda group: group.start) - 1].label(variable)
 
+    def visible_label(self, variable: int) -> str | None:
+        return None if variable >= _HIDDEN else self.label(variable)
+
     def add(self, block: Block, span: Span, frame: Frame) -> None:
         block.loop = frame.origin.indices if frame.origin.has_indices else None
         if isinstance(block, TableBlock) and block.loop is None:

@@ -102,8 +102,8 @@ class Grid:
                 match = np.where(self.slots[number].ids == slot.ids, number, match)
             shared(match)
 
-    def explain(self, problem: Problem, label: Callable[[int], str]) -> None:
-        """Add the states and the turn at which a problem arose."""
+    def explain(self, problem: Problem, label: Callable[[int], str | None]) -> None:
+        """Add the states and the turn at which a problem arose. A hidden variable has no label."""
         if problem.bad is None or problem.assignment:
             return
         *states, turn = (0,) * len(self.slots) + problem.position
@@ -112,11 +112,11 @@ class Grid:
             turn = int(self.sample[turn])
             problem.bad = np.arange(turn + 2) == turn
         problem.assignment = ", ".join(
-            f"{label(int(slot.ids[min(turn, len(slot.ids) - 1)]))} = {slot.domain.labels[state]}"
+            f"{name} = {slot.domain.labels[state]}"
             for slot, state, size in zip(
                 self.slots, states[len(states) - len(self.slots) :], varies, strict=True
             )
-            if size == slot.domain.size
+            if size == slot.domain.size and (name := label(int(slot.ids[min(turn, len(slot.ids) - 1)])))
         )
 
     def along(self, values: Array, axis: int) -> Array:

@@ -1,7 +1,7 @@
 """Entering loops and conditions, for statements and comprehensions alike."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,11 +12,18 @@ from bpdsl.compiler.indexing import Path, unpacked
 from bpdsl.compiler.operators import truth
 from bpdsl.compiler.problems import Problem, reserve_list
 from bpdsl.compiler.rearrange import as_lists, merge, take
-from bpdsl.compiler.values import Const, Lists, Value, scalar
-from bpdsl.syntax import nodes
+from bpdsl.compiler.values import Const, Dense, Lists, Value, scalar
+from bpdsl.syntax import Source, nodes
 
-if TYPE_CHECKING:
-    from bpdsl.compiler.evaluator import Evaluator
+
+class Evaluates(Protocol):
+    """What loops need of the evaluator, which in turn enters the loops of comprehensions."""
+
+    source: Source
+
+    def value(self, node: nodes.Expr, scope: Scope, expected: Any = None) -> Value: ...
+
+    def array(self, node: nodes.Expr, scope: Scope, expected: Any = None) -> Dense: ...
 
 
 def pattern_paths(pattern: nodes.Pattern, path: Path = ()) -> Iterator[tuple[nodes.Name, Path]]:
@@ -28,7 +35,7 @@ def pattern_paths(pattern: nodes.Pattern, path: Path = ()) -> Iterator[tuple[nod
             yield from pattern_paths(part, (*path, (position, len(pattern.parts))))
 
 
-def condition(evaluator: "Evaluator", node: nodes.Expr, scope: Scope) -> Bools:
+def condition(evaluator: Evaluates, node: nodes.Expr, scope: Scope) -> Bools:
     """The turns in which the condition of an `if` holds."""
 
     def compute(frame: Frame) -> Value:
@@ -48,7 +55,7 @@ def condition(evaluator: "Evaluator", node: nodes.Expr, scope: Scope) -> Bools:
     return result.array
 
 
-def enter(evaluator: "Evaluator", loop: nodes.Loop, scope: Scope, constant: bool) -> Scope | None:
+def enter(evaluator: Evaluates, loop: nodes.Loop, scope: Scope, constant: bool) -> Scope | None:
     """The scope inside a loop; None if it has no turn."""
     try:
         lists = _one_list(
@@ -120,11 +127,11 @@ def _column(name: str, value: Value, count: int) -> Column:
     return name, shown
 
 
-def comprehension(evaluator: "Evaluator", node: nodes.Comprehension, scope: Scope, expected: Any) -> Value:
+def comprehension(evaluator: Evaluates, node: nodes.Comprehension, scope: Scope, expected: Any) -> Value:
     return scope.frame.once_if_shared(lambda frame: _collect(evaluator, node, scope.within(frame), expected))
 
 
-def _collect(evaluator: "Evaluator", node: nodes.Comprehension, scope: Scope, expected: Any) -> Value:
+def _collect(evaluator: Evaluates, node: nodes.Comprehension, scope: Scope, expected: Any) -> Value:
     """The list, in each turn of `scope`, of the item in the turns that the clauses lead to."""
     outer, inner = scope.frame, scope
     owner: Value = Const(np.arange(outer.count))

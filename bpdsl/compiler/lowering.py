@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from bpdsl.compiler.operators import present
 from bpdsl.compiler.problems import Problem, refuse, reserve, reserve_table
 from bpdsl.compiler.rearrange import elements
 from bpdsl.compiler.structure import (
+    around,
     census,
     distinct_turns,
     inputs_of,
@@ -34,6 +36,7 @@ from bpdsl.syntax import Span
 SMALL_TABLE = 64  # entries up to which a table beats a fold
 MODEST_TABLE = 2**12  # ... and up to which it beats hidden variables or several factors
 _TANGLED_TABLE = 2**16  # ... and up to which it beats a fold that reads some variable twice
+_FEW_REDUCTIONS = 8
 
 
 class Plan(NamedTuple):
@@ -195,7 +198,7 @@ class Lowering:
             is_tangled = sum(census(each).mentions for each in inner) + outer > count.distinct
             reads_child = child and any((each.ids == child.ids).any() for group in inner for each in group)
             if not reads_child and not (is_tangled and count.entries <= _TANGLED_TABLE):
-                if apart := _untangled(wide, others):
+                if apart := _untangled(wide, others) or _unnested(value, wide):
                     return self._plan(substituted(value, apart), frame, child, room)
                 if len(wide) == 1 and outer + room <= 1 and len(Grid(others, (), child).slots) + room <= 1:
                     if inputs := self._fold_inputs(wide[0][0], frame, count.entries):
@@ -247,7 +250,7 @@ class Lowering:
         try:
             yield
         except Problem as problem:
-            grid.explain(problem, self.builder.label)
+            grid.explain(problem, self.builder.visible_label)
             frame.explain(problem)
             raise
 
@@ -279,6 +282,14 @@ def _untangled(wide: list[list[Term]], outside: list[Var]) -> dict[int, Dense]:
     """What replaces each reduction, by id, that reads a variable which also occurs outside it."""
     found = ((group, untangled(group[0], outside)) for group in wide)
     return {id(term): apart for group, apart in found if apart for term in group}
+
+
+def _unnested(value: Dense, wide: list[list[Term]]) -> dict[int, Dense]:
+    """What replaces a reduction that holds another. One that is only compared is cheaper as it is."""
+    for outer, inner in permutations(wide[:_FEW_REDUCTIONS], 2):
+        if not tests_of(value, outer) and (apart := around(outer[0], inner[0])):
+            return dict.fromkeys(map(id, outer), apart)
+    return {}
 
 
 def _over_one_variable(value: Dense) -> Grid | None:

@@ -1,8 +1,9 @@
 """A compiled model, which can be compiled again for other data."""
 
+import gc
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +25,7 @@ from bpdsl.syntax import Source, nodes, parse
 Result = TypeVar("Result")
 
 _DEEPEST_STACK = 20 * DEEPEST_TREE
+_LONG_SOURCE = 50_000  # characters
 
 
 class _Setting(NamedTuple):
@@ -75,7 +77,8 @@ class Program:
 
     def with_data(self, data: Mapping[str, Any]) -> "Program":
         """The same model with some of its data replaced."""
-        return Program(self._setting, self._statements, data, self)
+        with _collector_paused(self._setting.source):
+            return Program(self._setting, self._statements, data, self)
 
     def lower_rows(self, rows: Mapping[str, Array]) -> RowFactors | None:
         """What a batch of data, the row being each array's first axis, adds to a graph that all rows share.
@@ -162,6 +165,19 @@ class Program:
 _REBUILT = ("_statements", "_declared", "_by_rows")
 
 
+@contextmanager
+def _collector_paused(source: Source) -> Iterator[None]:
+    """A long source makes millions of objects without cycles, which Python would search again and again."""
+    pauses = len(source.text) > _LONG_SOURCE and gc.isenabled()
+    try:
+        if pauses:
+            gc.disable()
+        yield
+    finally:
+        if pauses:
+            gc.enable()
+
+
 def _on_a_deep_stack(work: Callable[[], Result]) -> Result:
     """Nesting within the limit can outgrow Python's usual stack. Only then is that enlarged, for a while."""
     with suppress(RecursionError):
@@ -190,7 +206,8 @@ def compile_source(
 ) -> Program:
     """Compile a model. It may read files only inside `folder`, through `read_data(path, column)`."""
     source = Source(text, file)
-    return Program(_Setting(source, folder, read_data, memory), parse(source), data or {})
+    with _collector_paused(source):
+        return Program(_Setting(source, folder, read_data, memory), parse(source), data or {})
 
 
 def required_data(text: str, file: str = "<string>") -> tuple[str, ...]:

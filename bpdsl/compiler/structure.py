@@ -140,6 +140,28 @@ def untangled(term: Term, outside: Sequence[Var]) -> Dense | None:
     return result
 
 
+def around(outer: Term, inner: Term) -> Dense | None:
+    """A reduction that takes in all the elements of another, as that other one and the rest.
+
+    Apart, `sum(x)` and `sum(x[:10])` would be paired in ways that never occur, such as 0 with 10.
+    """
+    items, own, others = outer.operands[0], inputs_of(outer), inputs_of(inner)
+    if outer.op != inner.op or outer.op not in _PAIRWISE or len(own) != 1 or len(others) != 1:
+        return None
+    if own[0].shape != items.shape or others[0].shape != inner.operands[0].shape:
+        return None
+    ids, wanted = own[0].ids[:, 0], others[0].ids[:, 0]
+    order = np.argsort(ids, kind="stable")
+    positions = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
+    rest = np.setdiff1d(np.arange(len(ids)), positions)
+    if not 0 < len(rest) == len(ids) - len(wanted):
+        return None
+    part, remainder = (gather(items, [each[:, None]], None, each.shape) for each in (positions, rest))
+    if not alike(part, inner.operands[0]):
+        return None
+    return operate(_PAIRWISE[outer.op], [inner, reduction(outer.op, remainder, outer.span)], outer.span)
+
+
 def tests_of(value: Dense, reductions: Sequence[Term]) -> list[Term]:
     """The comparisons with a constant that are the only uses of a reduction; empty if it has another use."""
     targets = set(map(id, reductions))

@@ -113,9 +113,10 @@ GAUSSIAN = {
     "factor f = exp(-sum((x[1:] - x[:4]) ** 2 + a ** 2))": lambda v: (
         -(np.diff(v.x, axis=0) ** 2).sum() - 8 * v.a**2
     ),
+    "factor f = exp(-a * a) ** 3 * 2 * 3 / 4 * 5 / exp(b * b)": lambda v: log(7.5) - 3 * v.a**2 - v.b**2,
     "factor f = prod(exp(-(w - a) ** 2))": lambda v: -((v.w - v.a) ** 2).sum(),
-    "for i in 1..4 { factor f = exp(-i * x[i, 0] ** 2 - x[i, 1] ** 2 + x[i, 0] * (x[i, 1] - i)) }": lambda v: (
-        sum(-i * p * p - q * q + p * (q - i) for i, (p, q) in enumerate(v.x) if i)
+    "for i in 1..4 { factor f = exp(-i * x[i, 0]**2 - x[i, 1]**2 + x[i, 0] * (x[i, 1] - i)) }": lambda v: sum(
+        -i * p * p - q * q + p * (q - i) for i, (p, q) in enumerate(v.x) if i
     ),
 }
 
@@ -193,6 +194,8 @@ OTHER = {
     ),
     "factor f = sum(exp(w)) ** 2 / sqrt(exp(a))": lambda v: 2 * log(np.exp(v.w).sum()) - v.a / 2,
     "factor f = 2 / (1 + a ** 2)": lambda v: log(2 / (1 + v.a**2)),
+    "factor f = prod(x + 1) * prod(x > -1)": lambda v: sum(map(ln, v.x.ravel() + 1)),
+    "factor f = prod(1 + x * x)": lambda v: np.log1p(v.x**2).sum(),
     "factor f = a * (a > 0)": lambda v: ln(v.a),
     "factor f = exp(-sqrt(a)) if a > 0 else 0": lambda v: -sqrt(v.a) if v.a > 0 else -math.inf,
     "factor f = exp(a * a - a ** 4 - b ** 2 + 1) * (b > -1)": lambda v: (

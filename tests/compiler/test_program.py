@@ -1,6 +1,7 @@
 """Data, files, batches, and how the work grows."""
 
 import cProfile
+import gc
 import pickle
 import pstats
 
@@ -205,3 +206,9 @@ def test_a_gap_among_numbers_is_not_guessed_where_a_state_is_spelt_like_it(tmp_p
         bpdsl.load(tmp_path / "m.fg")
     (tmp_path / "y.csv").write_text('1\n"NA"\n2\n')
     assert bpdsl.load(tmp_path / "m.fg").graph.observed.tolist() == [0, 2, 1]
+
+
+def test_the_garbage_collector_runs_again_after_a_long_source():
+    with pytest.raises(ModelError):
+        compile_source("#" * 100_000 + "\nfactor f = -1")
+    assert gc.isenabled()

@@ -50,6 +50,6 @@ def test_matches_python(seed):
 
 @pytest.mark.parametrize("seed", range(60, 120))
 def test_matches_python_with_hidden_variables_preferred(seed, monkeypatch):
-    monkeypatch.setattr(lowering, "_MODEST_TABLE", 64)
+    monkeypatch.setattr(lowering, "MODEST_TABLE", 64)
     monkeypatch.setattr(lowering, "_TANGLED_TABLE", 64)
     check(seed)

@@ -84,7 +84,7 @@ def test_a_leak_that_depends_on_a_variable():
     ],
 )
 def test_hidden_variables_and_separate_factors(body, weight, hidden, monkeypatch):
-    monkeypatch.setattr(lowering, "_MODEST_TABLE", 64)
+    monkeypatch.setattr(lowering, "MODEST_TABLE", 64)
     monkeypatch.setattr(lowering, "_TANGLED_TABLE", 64)
     graph = assert_joint(f"{HEAD}factor f = {body}", lambda *x: weight(x))
     assert graph.variables.count - graph.variables.visible == hidden
@@ -114,7 +114,7 @@ def test_parity_checks_make_one_block_for_each_arity():
 
 
 def test_hidden_variables_keep_every_digit_and_constants_join_a_fold(monkeypatch):
-    monkeypatch.setattr(lowering, "_MODEST_TABLE", 64)
+    monkeypatch.setattr(lowering, "MODEST_TABLE", 64)
     source = HEAD + "factor f = sum(x[:3] / 3) <= sum(x[3:6] * p[3:6]) + x[6]"
     assert_joint(source, lambda *x: dot(x[:3], [1 / 3] * 3) <= dot(x[3:6], P[3:6]) + x[6])
     source = HEAD + "for i in 1..2 { factor f = i + " + " + ".join(f"x[{k}]" for k in range(7)) + " }"
@@ -148,6 +148,11 @@ def test_a_derived_variable_has_only_values_that_occur():
         ("factor f = sum(x) - x[0]", lambda *x: sum(x[1:])),
         ("factor f = sum(x) - x[2] - x[5]", lambda *x: sum(x) - x[2] - x[5]),
         ("for i in 1..3 { factor f = sum(x) - x[i] }", lambda *x: np.prod([sum(x) - v for v in x[1:4]])),
+        ("factor f = sum(x) - sum(x[:3])", lambda *x: sum(x[3:])),
+        ("factor f = sum(x) - sum(x[[5, 0, 2]])", lambda *x: x[1] + x[3] + x[4] + x[6]),
+        ("factor f = sum(x) - sum(x[:6]) + sum(x[:3])", lambda *x: x[6] + sum(x[:3])),
+        ("factor f = sum(2 * x) + sum(x[:3])", lambda *x: 2 * sum(x) + sum(x[:3])),
+        ("factor f = max(x) - max(x[2:6])", lambda *x: max(x) - max(x[2:6])),
         ("factor f = max(2 * x) - x[1]", lambda *x: 2 * max(x) - x[1]),
         ("factor f = x[1] - min(x)", lambda *x: x[1] - min(x)),
         ("factor f = prod(x + 1) - 2 * x[1]", lambda *x: 2 ** sum(x) - 2 * x[1]),
@@ -158,7 +163,7 @@ def test_a_derived_variable_has_only_values_that_occur():
 )
 def test_a_variable_inside_and_outside_a_reduction(monkeypatch, statement, weight):
     monkeypatch.setattr(lowering, "_TANGLED_TABLE", 64)
-    monkeypatch.setattr(lowering, "_MODEST_TABLE", 64)
+    monkeypatch.setattr(lowering, "MODEST_TABLE", 64)
     assert_joint(HEAD + statement, weight)
 
 
@@ -166,3 +171,8 @@ def test_a_wide_difference_is_refused_only_where_it_can_be_negative():
     assert graph_of("var x[200] : bool\nfactor f = sum(x) - x[0]").factor_count == 1
     with pytest.raises(ModelError, match="negative"):
         graph_of("var x[200] : bool\nfactor f = sum(x) - 2 * x[0]")
+    graph = graph_of("var x[200] : bool\nvar rest = sum(x) - sum(x[:10])\nfactor f = sum(x) - sum(x[:10])")
+    assert graph.variables["rest"].domain.states == tuple(range(191))
+    with pytest.raises(ModelError, match="negative") as caught:
+        graph_of("var x[200] : bool\nfactor f = sum(x) - 2 * sum(x[:10])")
+    assert "#" not in caught.value.message

@@ -36,8 +36,8 @@ class RealBlocks(Lowering):
 
     def gaussian(self, rows: Rows, log_scale: Floats, frame: Frame, children: int = 0) -> None:
         """exp(log_scale - |rows|^2 / 2)."""
-        require_finite(rows.matrix, self.what)
-        require_finite(rows.offset, self.what)
+        for numbers in (rows.matrix, rows.offset, log_scale):
+            require_finite(numbers, self.what)
         arrays = turn_first(rows.matrix), turn_first(0.0 - rows.offset), log_scale
         block = GaussianBlock(self.name, self._scope(rows.ids, frame), *arrays, children=children)
         self.builder.add_real(block, sum(array.nbytes for array in arrays), self.span, frame)
@@ -64,9 +64,12 @@ class RealBlocks(Lowering):
             density = write(translator)
         children = slots_of(child) if child else []
         states = [slot.ids for slot in grid.slots]
-        if not tape.variables:
+        if not has_real_child and all(
+            node in tape.known for node in (density.log_weight, *density.residuals)
+        ):
             logs = _on_grid(tape.known[whole_log(tape, density)], grid)
             table = TableBlock(self.name, self._scope(states, frame), turn_first(logs), is_log=True)
+            table.conditional = child is not None
             return self.builder.add(table, self.span, frame)
         last = [tape.variable(slot.ids) for slot in children] if has_real_child else []
         nodes, reals, constants, results = tape.program([density.log_weight, *density.residuals], last)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpdsl.arrays import Bools, Floats, Ints
+from bpdsl.arrays import Array, Bools, Floats, Ints
 from bpdsl.compiler.frames import Frame
 from bpdsl.compiler.problems import faults
 from bpdsl.compiler.reals.affine import affine, as_rows
@@ -91,7 +91,8 @@ def add_interval(blocks: RealBlocks, interval: Interval, frame: Frame) -> None:
         raise problem
     needed = ~is_constant & (np.isfinite(lower) | np.isfinite(upper))
     if own := frame.where(needed):
+        arrays: list[Array] = [ids, weights, lower, upper]
         ids, weights, lower, upper = (
-            each if own is frame or each.shape[-1] == 1 else each[..., needed] for each in interval[:4]
+            each if own is frame or each.shape[-1] == 1 else each[..., needed] for each in arrays
         )
         blocks.interval(ids, weights, lower, upper, own)

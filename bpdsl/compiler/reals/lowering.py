@@ -10,6 +10,7 @@ from bpdsl.arrays import Floats
 from bpdsl.compiler.densities import checked_sd, parameter
 from bpdsl.compiler.frames import Frame
 from bpdsl.compiler.lowering import MODEST_TABLE, element_frames
+from bpdsl.compiler.operators import numeric
 from bpdsl.compiler.problems import Problem
 from bpdsl.compiler.reals.affine import Rows, affine, as_rows
 from bpdsl.compiler.reals.blocks import RealBlocks, with_children
@@ -21,7 +22,7 @@ from bpdsl.compiler.reals.translation import Element, Translator, is_condition
 from bpdsl.compiler.scaled import ONE, Scaled
 from bpdsl.compiler.structure import census, wide_reductions
 from bpdsl.compiler.terms import operate, reduction
-from bpdsl.compiler.values import Const, Dense, Shape, Term, Var, has_reals, scalar, variables_in
+from bpdsl.compiler.values import Const, Dense, Shape, Term, Var, has_reals, variables_in
 from bpdsl.compiler.weights import Rule, checked_weights
 from bpdsl.ir import BOOL, Axis
 
@@ -115,19 +116,21 @@ class RealLowering(RealBlocks):
         for part in _multiplicands(value):
             if part.shape:
                 self.factor(part, frame)
-            elif isinstance(part, Term) and part.op == "exp":
-                powers += addends(part.operands[0])
-            elif isinstance(part, Const) and isinstance(log := _log_of(part), Const):
-                powers += addends(log)
+            elif power := _power_of(part):
+                powers += addends(power)
             else:
                 (conditions if is_condition(part) else others).append(part)
         # A condition may guard another part, as in x * (x > 0), and then stays with it.
         others += conditions if others else self._conditions(conditions, frame)
         powers = self._exponential(powers, frame, may_be_whole=not others)
-        residuals = [residual for power in powers if (residual := power.residual())]
-        others += [operate("exp", [power.whole()]) for power in powers if not power.residual()]
-        if not any(map(has_reals, others + residuals)):
-            for part in [*others, *(operate("exp", [power.whole()]) for power in powers if power.residual())]:
+        residuals: list[Dense] = []
+        for addend in powers:
+            if has_reals(addend.term) and (residual := addend.residual()):
+                residuals.append(residual)
+            else:
+                others.append(operate("exp", [addend.whole()]))
+        if not residuals and not any(map(has_reals, others)):
+            for part in others:
                 super().factor(part, frame)
             return
         others = [self._narrowed(part, frame) for part in others]
@@ -138,7 +141,7 @@ class RealLowering(RealBlocks):
         intervals: list[Interval] = []
         rest: list[Dense] = []
         for condition in conditions:
-            left = []
+            left: list[Dense] = []
             for part in _conjuncts(condition):
                 if part.shape and not left:
                     self.factor(part, frame)
@@ -158,18 +161,18 @@ class RealLowering(RealBlocks):
         constants = [each for each in powers if not each.term.has_variables and not each.shape]
         varying = [each for each in powers if each.term.has_variables or each.shape]
         residuals = [each.residual() for each in varying]
-        forms = [residual and affine(residual) for residual in residuals]
-        gaussians: list[tuple[Rows, Floats, Frame]] = []
+        forms = [affine(residual) if residual else None for residual in residuals]
+        gaussians: list[tuple[Rows, Floats]] = []
         rest: list[Addend] = []
         if not all(forms) and (whole := as_squares(varying, self.what)):
-            gaussians.append((*whole, frame))
+            gaussians.append(whole)
         else:
             by_shape: dict[Shape, list[Dense]] = defaultdict(list)
             for each, form in zip(varying, forms, strict=True):
                 if each.shape:
                     by_shape[each.shape].append(each.whole())
                 elif form and form.parts:
-                    gaussians.append((as_rows([(form, ())], self.what), np.zeros(1), frame))
+                    gaussians.append((as_rows([(form, ())], self.what), np.zeros(1)))
                 else:
                     rest.append(each)
             for same in by_shape.values():
@@ -179,9 +182,9 @@ class RealLowering(RealBlocks):
             assert isinstance(total, Const)
             logs = checked_weights(Scaled(ONE, total.array), (), None, self.what).values
             if np.isfinite(logs).all():
-                gaussians[0], constants = (gaussians[0][0], gaussians[0][1] + logs, frame), []
-        for gaussian in gaussians:
-            self.gaussian(*gaussian)
+                gaussians[0], constants = (gaussians[0][0], gaussians[0][1] + logs), []
+        for rows, log_scale in gaussians:
+            self.gaussian(rows, log_scale, frame)
         return rest + constants
 
 
@@ -189,28 +192,36 @@ def _folded(constant: Addend) -> Dense:
     return operate("*", [constant.coefficient, constant.term])
 
 
-def _log_of(value: Const) -> Dense | None:
-    scale = value.pool.scale if isinstance(value.pool, Scaled) else value.pool
-    return operate("log", [value]) if scale.dtype.kind in "fi" and (scale > 0).all() else None
-
-
-def _multiplicands(value: Dense) -> Iterator[Dense]:
-    """Values, or arrays of them, whose product is the value."""
+def _power_of(value: Dense) -> Dense | None:
+    """p, if the value is exp(p): an exp, a positive constant, or a constant power of these."""
+    if isinstance(value, Const):
+        scale = value.pool.scale if isinstance(value.pool, Scaled) else value.pool
+        return operate("log", [value]) if scale.dtype.kind in "fi" and (scale > 0).all() else None
     op, operands = (value.op, value.operands) if isinstance(value, Term) else ("", [])
-    if op == "*" and not value.shape:
-        for operand in operands:
-            yield from _multiplicands(operand)
-    elif op == "/" and isinstance(operands[1], Const) and (log := _log_of(operands[1])):
-        yield from _multiplicands(operands[0])
-        yield operate("exp", [operate("*", [log, scalar(-1.0)])])
-    elif op == "prod" and (operands[0].shape[0] > _SHORT_PRODUCT or _is_never_negative(operands[0])):
-        yield operands[0]
-    else:
+    if op == "**" and isinstance(operands[1], Const) and (power := _power_of(operands[0])):
+        return operate("*", [operands[1], power]) if numeric(operands[1].numbers, None).all() else None
+    return operands[0] if op == "exp" else None
+
+
+def _multiplicands(value: Dense, is_whole: bool = True) -> Iterator[Dense]:
+    """Values, or arrays of them, whose product is the value. An array is never negative on its own."""
+    op, operands = (value.op, value.operands) if isinstance(value, Term) else ("", [])
+    operators = value.detail if isinstance(value, Term) and op == "chain" else [op]
+    if set(operators) <= {"*", "/"}:
+        pairs = list(zip(("*", *operators), operands, strict=True))
+        divisors = [_power_of(operand) for operator, operand in pairs if operator == "/"]
+        if all(divisors):
+            for operator, operand in pairs:
+                yield from _multiplicands(operand, False) if operator == "*" else ()
+            yield from (operate("exp", [operate("negative", [power])]) for power in divisors if power)
+            return
+    if op != "prod":
         yield value
-
-
-def _is_never_negative(value: Dense) -> bool:
-    return is_condition(value) or (isinstance(value, Term) and value.op in ("exp", "sigmoid"))
+    elif is_condition(operands[0]):
+        yield reduction("all", operands[0], None)
+    else:
+        is_long = is_whole and operands[0].shape[0] > _SHORT_PRODUCT
+        yield operands[0] if is_long or _power_of(operands[0]) else value
 
 
 def _conjuncts(condition: Dense) -> Iterator[Dense]:
