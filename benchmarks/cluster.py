@@ -31,11 +31,11 @@ def batch():
 
 
 def slices():
-    """All the marginals of a spin glass on a random graph."""
+    """All the marginals of a spin glass on a random graph, which takes 5 GB unless it is sliced."""
     random, count = np.random.default_rng(0), 64
     pairs = np.argwhere(np.triu(random.random((count, count)) < 0.125, 1))
     model = bpdsl.compile(GLASS, {"pairs": pairs, "J": random.normal(size=len(pairs)), "n": count})
-    return lambda **where: model.infer(method="exact", **where)["s"].probs
+    return lambda **where: model.infer(method="exact", memory="1G", **where)["s"].probs
 
 
 def grid():

@@ -38,6 +38,7 @@ _TASK_COST, _TASK_COST_PER_STEP = (
     2e3,
 )  # multiplications that take as long as a slice's overhead on a worker
 _SLICES_PER_SLOT = 8
+_MOST_REPEATED, _LEAST_GAIN = 2.0, 1.25  # times the work, and times the speed, of a plan that is shared
 _LARGE = 12_000  # variables, from which a sample of the graph is priced before the whole
 _SAMPLE = 3000
 _ALTERNATIVES = "observe more or ask for less; the method bp approximates marginals and one best assignment"
@@ -189,9 +190,8 @@ def plan_in_order(
     if options.cluster is not None:
         slots, duration = options.cluster.slots, cut.cost if cut else math.inf
         if duration > _TASK_COST and (first := within(options.cluster.memory)):
-            finer = takewhile(lambda cut: cut.slices <= _SLICES_PER_SLOT * slots, deeper(first, work_divided))
-            quickest = min([first, *finer], key=lambda cut: _duration(cut, slots))
-            if _duration(quickest, slots) < duration:
+            quickest = _quickest(first, deeper(first, work_divided), slots)
+            if _LEAST_GAIN * _duration(quickest, slots) < duration:
                 cut, duration, is_shared = quickest, _duration(quickest, slots), True
         # The larger budget holds only as far as the work really divides.
         if options.method == "auto" and order.cost * min(duration / whole.cost, 1) > most_cost / slots:
@@ -200,6 +200,14 @@ def plan_in_order(
         raise _too_large(needed, f"width {order.width}", memory)
     size = bytes_of(cut.program)
     return Plan(problem, whole.program, order.width, cut.variables, cut.cost, size, is_partial, is_shared)
+
+
+def _quickest(first: Cut, finer: Iterator[Cut], slots: int) -> Cut:
+    """Of cuts that take about as long, the finest: it needs the least memory, and evens out the load."""
+    most_slices, most_cost = _SLICES_PER_SLOT * slots, _MOST_REPEATED * first.cost
+    cuts = [first, *takewhile(lambda cut: cut.slices <= most_slices and cut.cost <= most_cost, finer)]
+    least = min(_duration(cut, slots) for cut in cuts)
+    return [cut for cut in cuts if _duration(cut, slots) <= 1.03 * least][-1]
 
 
 def _duration(cut: Cut, slots: int) -> float:
