@@ -4,10 +4,10 @@ import numpy as np
 
 from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.loops.beliefs import INEXACT
-from bpdsl.backends.loops.rows import RowResults, sweep_rows
-from bpdsl.backends.loops.sweeper import NO_WAVES, shortcuts_of
-from bpdsl.backends.protocol import CONVERGED, LOST, RUNNING
-from bpdsl.backends.semirings import SCALED
+from bpdsl.backends.loops.rows import RowResults
+from bpdsl.backends.protocol import CONVERGED, LOST, RUNNING, RowRuns
+from bpdsl.backends.registry import require
+from bpdsl.backends.semirings import LOG_SUM, SCALED
 from bpdsl.inference import bp, convergence
 from bpdsl.inference.batch.outcome import Outcome
 from bpdsl.inference.case import Rows
@@ -17,7 +17,6 @@ from bpdsl.inference.results import Run
 from bpdsl.limits import require_memory
 from bpdsl.threads import CORES, share
 
-_CALL_OPERATIONS = 2e6  # per sweep, over the rows of one call
 _LONGEST_ROW = 2e10  # operations; a longer run goes by itself, where Ctrl-C can reach it
 
 
@@ -37,23 +36,25 @@ def propagate_rows(
         and options.time_limit is None
         and layout.operations * sweeps < _LONGEST_ROW
     )
-    if not is_plain or bp.backend_for(layout, options, rows.length).name != "numba":
+    if not is_plain:
         return
-    require_memory("belief propagation", layout.bytes * min(options.threads or CORES, CORES), options.memory)
-    network, shortcuts = layout.network, shortcuts_of(layout, SCALED)[0]
-    until = convergence.until(options, layout)
-    step = int(
-        max(
-            min(_CALL_OPERATIONS // (layout.operations + len(layout.sizes) + 1), rows.length // (4 * CORES)),
-            1,
-        )
-    )
+    backend = bp.backend_for(layout, options, rows.length)
+    require(backend, "bp", LOG_SUM, bool(engine.folds))
+    step, threads = backend.rows_at_once(layout, options.memory), min(options.threads or CORES, CORES)
+    if not step:
+        return
+    if backend.name == "numba":
+        step = max(min(step, rows.length // (4 * CORES)), 1)
+    else:
+        threads = 1
+    require_memory("belief propagation", backend.host_bytes(layout) * threads, options.memory)
+    ring, until = SCALED if backend.scales(layout) else LOG_SUM, convergence.until(options, layout)
     status, finished = np.empty(rows.length, np.int64), []
 
     def run(chunk: int) -> None:
         first, last = chunk * step, min(chunk * step + step, rows.length)
         observed, soft = rows.part(first, last)
-        weights = engine.priors(SCALED, soft)
+        weights = engine.priors(ring, soft)
         own = (
             beliefs[first:last]
             if isinstance(entries, slice)
@@ -62,21 +63,10 @@ def propagate_rows(
         results = RowResults(
             own, outcome.log_value[first:last], outcome.iterations[first:last], status[first:last]
         )
-        sweep_rows(
-            SCALED,
-            network,
-            shortcuts,
-            NO_WAVES,
-            layout.entries,
-            weights.values,
-            observed,
-            stage.damping,
-            sweeps,
-            until,
-            results,
-        )
+        runs = RowRuns(weights.values, observed, stage.damping, sweeps, until)
+        backend.sweep_rows(layout, ring, runs, results, options.threads)
         results.log_z[...] += weights.log_scale + layout.log_scale
-        if own.min(initial=1.0) <= INEXACT:
+        if ring is SCALED and own.min(initial=1.0) <= INEXACT:
             own[own <= INEXACT] = 0.0
         if not isinstance(entries, slice):
             beliefs[first:last] = own[:, entries]
@@ -84,7 +74,7 @@ def propagate_rows(
         if options.progress:
             options.progress(sum(finished), rows.length)
 
-    share(run, -(-rows.length // step), options.threads)
+    share(run, -(-rows.length // step), threads)
     status[~np.isfinite(outcome.log_value)] = LOST
     reasons = dict(convergence.FINISHED)
     if sweeps == options.max_iter:
@@ -92,7 +82,9 @@ def propagate_rows(
     for code, reason in reasons.items():
         done = outcome.pending & (status == code)
         if done.any():
-            outcome.note(Run("bp", "numba", stop_reason=reason, failed=code == RUNNING and options.tol > 0))
+            outcome.note(
+                Run("bp", backend.name, stop_reason=reason, failed=code == RUNNING and options.tol > 0)
+            )
             outcome.log_z_kinds.add("estimate")
             outcome.exact[done] = outcome.pending[done] = False
             outcome.converged[done] = code == CONVERGED

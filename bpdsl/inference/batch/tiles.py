@@ -8,6 +8,7 @@ import numpy as np
 
 from bpdsl.arrays import Floats
 from bpdsl.backends.loops.priors import Unary
+from bpdsl.backends.registry import choose_backend
 from bpdsl.backends.semirings import Ring
 from bpdsl.inference import choice, passes
 from bpdsl.inference.batch.outcome import Outcome
@@ -19,7 +20,6 @@ from bpdsl.inference.results import Run
 from bpdsl.threads import share
 
 _FEWEST_ROWS = 6  # that repay a plan of their own
-_TILE_ENTRIES = 2**17  # of a pass over many rows, to stay in the second cache
 _MOST_TILE_ENTRIES = 2**25
 
 
@@ -36,11 +36,13 @@ def shared_plan(
         np.where(varies, -1, rows.observed[0]), (*rows.soft, Unary(np.flatnonzero(varies), np.empty(0)))
     )
     own = first.plan.cost if first.plan else 0.0
-    runs, options = 1 << min(rows.length.bit_length(), 12), options._replace(method="auto")
+    tile = choose_backend(options.backend, 0.0, options.device).tile_entries
+    runs, options = min(1 << rows.length.bit_length(), tile // 32), options._replace(method="auto")
     try:
         entries = plan_exact(engine, case, task, options, rows=2).program.memory // 2 + 1
-        lanes = min(max(_TILE_ENTRIES // entries, 32), 512, runs) // 8 * 8
-        if entries * lanes > _MOST_TILE_ENTRIES:
+        room = min(tile, options.memory // 64) if options.memory else tile
+        lanes = min(max(room // entries, 32), tile // 256, runs) // 8 * 8
+        if entries * lanes > max(_MOST_TILE_ENTRIES, tile):
             return None, 0
         plan = plan_exact(engine, case, task, options, rows=lanes, runs=runs // lanes // 4 + 1)
     except TooCostly:
@@ -82,7 +84,8 @@ def in_tiles(
         if options.progress:
             options.progress(last, rows.length)
 
-    share(run, tiles, options.threads if not options.memory or 2 * plan.bytes <= options.memory else 1)
+    is_serial = backend.has_own_threads or (options.memory and 2 * plan.bytes > options.memory)
+    share(run, tiles, 1 if is_serial else options.threads)
     outcome.note(Run("elimination" if options.method == "elimination" else "junction-tree", backend.name))
     outcome.log_z_kinds.add("exact")
     for row in np.flatnonzero(outcome.pending & np.isneginf(outcome.log_value)).tolist():
