@@ -21,7 +21,7 @@ _WORKING_COPIES = 6  # of the messages, in a sweep on whole arrays
 
 class NumbaBackend(Backend):
     name = "numba"
-    abilities = Abilities(SEMIRINGS, SEMIRINGS, True, (*_IN_WAVES, "residual"))
+    abilities = Abilities(SEMIRINGS, SEMIRINGS, True, (*_IN_WAVES, "residual"), satisfied=True)
 
     def __init__(self, device: str | None = None) -> None:
         from bpdsl.backends.loops.dispatch import run_program
@@ -105,7 +105,9 @@ class NumpyBackend(Backend):
 
 class TorchBackend(NumpyBackend):
     name = "torch"
-    abilities = Abilities(SEMIRINGS, SEMIRINGS, True, _IN_WAVES, ("cpu", "cuda", "xpu", "mps"))
+    abilities = Abilities(
+        SEMIRINGS, SEMIRINGS, True, _IN_WAVES, ("cpu", "cuda", "xpu", "mps"), satisfied=True
+    )
     has_own_threads = True
 
     def __init__(self, device: str | None = None) -> None:

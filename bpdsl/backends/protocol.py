@@ -70,6 +70,7 @@ class Abilities(NamedTuple):
     folds: bool = False  # in belief propagation; a program has none
     schedules: tuple[str, ...] = ("parallel",)  # "sequential" and "random" come as waves
     devices: tuple[str, ...] = ()  # kinds, such as "cuda" for cuda:1; the first is the default
+    satisfied: bool = False  # its sweepers heed `Until.satisfied`
 
 
 class RowRuns(NamedTuple):

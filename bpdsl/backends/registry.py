@@ -46,7 +46,14 @@ def installed() -> list[str]:
     return list(dict.fromkeys(["auto", *_classes, *sorted(_entry_points().names)]))
 
 
-def require(backend: Backend, task: str, ring: Ring, folds: bool = False, schedule: str = "auto") -> None:
+def require(
+    backend: Backend,
+    task: str,
+    ring: Ring,
+    folds: bool = False,
+    schedule: str = "auto",
+    stop: str = "converged",
+) -> None:
     """`task` is "bp" or "contraction". A scaled job needs log-sum, on which it may have to be redone."""
     able, semiring = backend.abilities, "max-sum" if ring.is_max() else "log-sum"
     other = "contraction" if task == "bp" else "bp"
@@ -60,6 +67,8 @@ def require(backend: Backend, task: str, ring: Ring, folds: bool = False, schedu
         )
     if schedule != "auto" and schedule not in able.schedules:
         raise _refusal(backend, f"has no {schedule} schedule", [f"the schedule {s}" for s in able.schedules])
+    if stop == "satisfied" and not able.satisfied:
+        raise _refusal(backend, "cannot stop when satisfied", ["the stop converged"])
 
 
 def _refusal(backend: Backend, lack: str, instead: Iterable[str]) -> UsageError:

@@ -41,6 +41,7 @@ class Check(NamedTuple):
     semirings: tuple[str, ...] = ("log-sum",)
     folds: bool = False
     schedule: str = "auto"
+    satisfied: bool = False
 
     def __str__(self) -> str:
         return f"{self.task}: {self.name}"
@@ -49,6 +50,7 @@ class Check(NamedTuple):
         able = choose_backend(backend, 0.0, device).abilities
         lacks = [semiring for semiring in self.semirings if semiring not in getattr(able, self.task)]
         lacks += ["folds"] * (self.folds and not able.folds)
+        lacks += ["test for satisfaction"] * (self.satisfied and not able.satisfied)
         lacks += [f"{self.schedule} schedule"] * (self.schedule not in ("auto", *able.schedules))
         if lacks:
             raise SkipTest(f"it has no {' and no '.join(lacks)}")
@@ -217,7 +219,7 @@ def _checks() -> list[Check]:
         loopy("damped max-product sweeps", _max_sweeps, semirings=_MAX),
         loopy("a batch", partial(_loopy_batch, zeros=0.0)),
         loopy("a batch with zeros", partial(_loopy_batch, zeros=0.1)),
-        loopy("stopping when satisfied", _satisfied),
+        loopy("stopping when satisfied", _satisfied, satisfied=True),
     ]
     for schedule in _SCHEDULES:
         tree = partial(_marginals, scopes=TREE, zeros=0.2)

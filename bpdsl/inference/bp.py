@@ -5,6 +5,7 @@ b[x]         = prior[x] * product of m[f -> x]
 """
 
 import math
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -76,7 +77,7 @@ def propagate(engine: Engine, case: Case, options: Options, is_max: bool = False
         layout, options._replace(schedule="sequential", max_iter=5) if is_exact else options
     )
     ring, has_folds = MAX_SUM if is_max else LOG_SUM, any(group.fold is not None for group in layout.groups)
-    require(backend, "bp", ring, has_folds, options.schedule)
+    require(backend, "bp", ring, has_folds, options.schedule, options.stop)
     if options.backend == "auto" and not fits(backend.host_bytes(layout), options.memory):
         backend = choose_backend("numba", 0.0)
     require_memory("belief propagation", backend.host_bytes(layout), options.memory)
@@ -140,8 +141,9 @@ class Propagation:
             waves, never = two_passes(forest, len(layout.sizes)), Until(0.0, False)
             if "sequential" in self._backend.abilities.schedules:
                 self._check(self.sweeper.sweep(waves, 0.0, 1, never)[1])
-            else:  # a parallel sweep gets at least as far as a wave
-                self._check(self.sweeper.sweep(None, 0.0, len(waves.start), never)[1])
+            else:
+                for _ in waves.start:  # a parallel sweep gets at least as far as a wave
+                    self._check(self.sweeper.sweep(None, 0.0, 1, never)[1])
         if self.ring.is_max():
             self._decode()
             sources = (group.source for group in layout.groups)
@@ -151,6 +153,11 @@ class Propagation:
         return self
 
     def iterate(self) -> "Propagation":
+        # Snapshots are compared on the device, which may run out of memory there too.
+        with self.sweeper.working() if isinstance(self.sweeper, ArraySweeper) else nullcontext():
+            return self._iterate()
+
+    def _iterate(self) -> "Propagation":
         options, layout, is_max = self.options, self.layout, self.ring.is_max()
         history: list[Sweep] | None = [] if options.history else None
         trace = self._new_trace() if options.trace else None

@@ -142,7 +142,7 @@ def on_device(name: str) -> TorchArrays:
         device = torch.device(name)
     except RuntimeError:
         raise UsageError(f"torch knows no device {name}", hint=_present()) from None
-    if (device.index or 0) >= _count(device.type):
+    if str(device) != name or not 0 <= (device.index or 0) < _count(device.type):  # a large index wraps
         raise UsageError(f"this machine's torch has no device {name}", hint=_present())
     arrays = TorchArrays(device)
     try:

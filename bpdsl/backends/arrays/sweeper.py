@@ -1,6 +1,7 @@
 """The host's side of belief propagation on whole arrays: it starts sweeps and reads their reports."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,29 +43,32 @@ class ArraySweeper:
         self._layout, self._ring, self._xp, self._threads = layout, ring, xp, threads
         self._uploaded: tuple[Waves, Tensor, Ints] | None = None
 
+    def working(self) -> AbstractContextManager[object]:
+        return self._xp.working(self._threads)
+
     @property
     def messages(self) -> Floats:
-        with self._xp.working(self._threads):
+        with self.working():
             return self._flow.messages()
 
     @property
     def beliefs(self) -> Floats:
-        with self._xp.working(self._threads):
+        with self.working():
             return self._xp.get(self._flow.beliefs())[:, 0]
 
     def snapshot(self) -> Tensor:
         """The beliefs as probabilities, left on the device."""
-        with self._xp.working(self._threads):
+        with self.working():
             return self._flow.probabilities()[:, 0]
 
     def start(self, priors: Floats, messages: "Floats | None") -> int:
-        with self._xp.working(self._threads):
+        with self.working():
             self._flow = Flow(self._xp, self._layout, self._ring, priors[None], messages)
         return LOST if self._flow.is_lost[0] else RUNNING
 
     def sweep(self, waves: Waves | None, damping: float, count: int, until: Until) -> tuple[Floats, int]:
         xp, read, lines = self._xp, 0, np.empty((count, LINES))
-        with xp.working(self._threads):
+        with self.working():
             reports = xp.fill(xp.empty(count, LINES, 1), 0.0)
             for done in range(1, count + 1):
                 turns = None if waves is None else self._in_waves(waves)
@@ -78,7 +82,7 @@ class ArraySweeper:
         return lines[:, : TOTAL + 1], RUNNING
 
     def measure(self, with_inconsistency: bool) -> tuple[float, float]:
-        with self._xp.working(self._threads):
+        with self.working():
             log_z, inconsistency = self._xp.get(self._flow.measure(with_inconsistency))[:, 0].tolist()
         return log_z, inconsistency
 

@@ -1,0 +1,69 @@
+"""The whole-array kernels on graphs that are too large or too odd for the conformance suite."""
+
+import numpy as np
+import pytest
+
+import bpdsl
+from bpdsl.backends.arrays.adapter import NUMPY
+from bpdsl.backends.arrays.placement import placement_of
+from tests.engine.graphs import grid_edges, pairwise_graph, random_graph
+from tests.oracle import enumerate_joint, marginal
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def backend(request):
+    if request.param == "torch":
+        pytest.importorskip("torch")
+    return request.param
+
+
+@pytest.mark.parametrize("schedule", ["auto", "parallel"])
+def test_a_hub_among_leaves(backend, schedule):
+    unary = np.random.default_rng(0).normal(size=(201, 2))
+    model = bpdsl.Model(pairwise_graph(201, [(0, v) for v in range(1, 201)], np.eye(2), unary))
+    post = model.infer(method="bp", backend=backend, schedule=schedule, history=True)
+    logs = unary[0] + np.log(np.exp(unary[1:]) @ np.exp(np.eye(2))).sum(axis=0)
+    assert post.backend == backend
+    assert post.log_z == pytest.approx(np.logaddexp(*logs))
+    np.testing.assert_allclose(post["x"].probs[0], np.exp(logs - post.log_z))
+    assert sum(len(edges) for _, edges in placement_of(NUMPY, model._engine.layout).kinds[0].incoming) == 400
+
+
+@pytest.mark.parametrize(
+    ("field", "is_scaled"), [(1.0, True), (500.0, True), (600.0, False), (5000.0, False)]
+)
+def test_scaled_messages_only_where_nothing_can_underflow(backend, field, is_scaled):
+    unary = np.zeros((9, 2))
+    unary[4, 1] = -field
+    graph = pairwise_graph(9, grid_edges(3, 3), 0.3 * np.eye(2), unary)
+    post = bpdsl.Model(graph).infer(method="bp", backend=backend)
+    assert post.messages.is_scaled == is_scaled
+    np.testing.assert_allclose(post["x"].probs[4], marginal(enumerate_joint(graph)[0], 4), rtol=0.01)
+
+
+def test_a_row_that_needs_logs_gets_them(backend):
+    model = bpdsl.Model(pairwise_graph(9, grid_edges(3, 3), 0.3 * np.eye(2), np.zeros((9, 2))))
+    weights = np.array([[1, 0.5], [1, 1e-280], [0, 0], [0, 1]])
+    with pytest.warns(bpdsl.BatchWarning):
+        post = model.infer_batch(likelihood={"x[4]": weights}, method="bp", backend=backend)
+    assert list(post.errors) == [2]
+    for row in 0, 1, 3:
+        alone = model.infer(likelihood={"x[4]": weights[row]}, method="bp", backend=backend)
+        np.testing.assert_allclose(post["x"].probs[row], alone["x"].probs, rtol=1e-12)
+
+
+@pytest.mark.parametrize("spread", [1.0, 100.0])
+def test_odd_graphs_exactly_and_sweep_for_sweep(spread):
+    pytest.importorskip("torch")
+    for seed in range(25):
+        model = bpdsl.Model(random_graph(seed, spread=spread))
+        joint, log_z = enumerate_joint(model.graph)
+        if joint is None:
+            continue
+        post = model.infer(backend="torch")
+        assert post.log_z == pytest.approx(log_z)
+        np.testing.assert_allclose(post["v1"].probs, marginal(joint, 1), atol=1e-12)
+        options = {"method": "bp", "tol": 0, "max_iter": 3, "damping": 0.2, "history": True}
+        options["schedule"] = ["parallel", "sequential", "random"][seed % 3]
+        ours, theirs = (model.infer(backend=name, **options).history for name in ("torch", "numpy"))
+        np.testing.assert_allclose(ours, theirs, atol=1e-8)
