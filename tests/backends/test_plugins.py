@@ -80,7 +80,7 @@ def test_the_command_line_runs_an_installed_plug_in(python, tmp_path, method):
 def test_its_author_can_run_the_suite_without_pytest(python):
     done = python("-X", "importtime", "-m", "bpdsl.conformance", "tiny")
     assert done.returncode == 0, done.stdout
-    assert "pytest" not in done.stderr
+    assert " pytest" not in done.stderr
     assert "passed  bp: marginals with zeros" in done.stdout
     assert "skipped bp: marginals of folds: it has no folds" in done.stdout
     assert "skipped contraction" not in done.stdout

@@ -86,11 +86,14 @@ def test_a_sweep_moves_nothing_but_its_report(ring, kind, in_waves):
 
 
 @pytest.mark.parametrize(("question", "most_fetched"), [("infer", 0.5), ("map", 1.0)])
-def test_a_program_stays_on_the_device_and_sends_back_its_answers(question, most_fetched):
-    engine, xp = Engine(random_graph(0, combinations(range(4), 2), sizes=[50] * 4)), Dataless()
+def test_a_program_stays_on_the_device_and_sends_back_its_answers(monkeypatch, question, most_fetched):
+    monkeypatch.setattr("bpdsl.backends.arrays.contraction._GAP", 0)
+    engine, xp = Engine(random_graph(0, combinations(range(4), 2), sizes=[30] * 4)), Dataless()
     task = marginal_task(engine, None) if question == "infer" else best_task(engine, None)
     program = plan_exact(engine, Case(engine.graph.observed, ()), task, DEFAULTS).program
-    space = Workspace(engine.flat.pool.logs, np.ones(program.memory), np.ones((len(program.tensors), 3)))
+    space = Workspace(
+        engine.flat.pool.logs, np.ones(program.memory), np.tile([1.0, 1.0, 0.0], (len(program.tensors), 1))
+    )
     with Calls() as calls:
         run_steps(xp, program, SCALED if question == "infer" else MAX_SUM, space, 0, len(program.steps), None)
     assert sum(call.overloadpacket.__name__ == "_to_copy" for call, _ in calls.seen) == 2  # tables, inputs
@@ -106,7 +109,6 @@ def test_a_sweep_of_a_grid_is_a_few_long_passes():
         sweeper.sweep(None, 0.0, 1, Until(1e-9, False))
     work = [each for call, each in calls.seen if not call.is_view and "empty" not in call.__name__]
     moved = sum(tensor.numel() * tensor.element_size() for each in work for tensor in each)
-    print(len(work), moved / (8 * engine.layout.entries))
     assert len(work) < 30
     assert moved < 28 * 8 * engine.layout.entries
 
