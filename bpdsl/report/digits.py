@@ -5,6 +5,7 @@ The text is Python's `repr` of the number rounded to 15 significant digits, with
 """
 
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +20,12 @@ _FEW = 300  # numbers, which do not repay building the tables
 _AT_A_TIME = 2**13  # to stay in the cache
 # The head holds all up to the second digit; the tail the last two digits, the exponent and a separator.
 _RECORD = np.dtype([("head", "u8"), ("a", "u4"), ("b", "u4"), ("c", "u4"), ("tail", "u8")])
-_HEADS = ("{}.", "0.{}", "0.0{}", "0.00{}", "0.000{}", "{}", "{}.0")
-_POINT, _BARE, _WHOLE = 0, 5, 6  # places in _HEADS; those between are for the exponents -1 to -4
 
 
 class _Tables(NamedTuple):
     powers: Floats  # 10^k, from k = -300
-    heads: Array  # by sign, place in _HEADS and first digit
-    quads: Array  # four digits; from 10,000 on, without their trailing zeros
+    heads: Array  # by exponent (of _PLAIN, or just beyond), whether one digit is all, sign, and that digit
+    quads: Array  # each four digits in full, and then without their trailing zeros
     pairs: Array
     exponents: Array
 
@@ -68,16 +67,23 @@ def _fields(texts: list[str], width: int, start: int = 0) -> Array:
     return np.frombuffer(b"".join(padded), f"u{width}")
 
 
+def _head(exponent: int, is_all: bool, first: int) -> str:
+    if exponent not in _PLAIN:
+        return f"{first}" if is_all else f"{first}."
+    if exponent < 0:
+        return f"0.{'0' * (-exponent - 1)}{first}"
+    return f"{first}" if exponent else f"{first}.0" if is_all else f"{first}."
+
+
 @cache
 def _tables() -> _Tables:
     digits = np.arange(10_000)[:, None] // [1000, 100, 10, 1] % 10
     is_trailing = digits[:, ::-1].cumsum(axis=1)[:, ::-1] == 0
-    quads = np.concatenate([digits + ord("0"), np.where(is_trailing, _UNUSED, digits + ord("0"))])
+    quads = np.stack([digits + ord("0"), np.where(is_trailing, _UNUSED, digits + ord("0"))], axis=1)
+    heads = product(range(_PLAIN.start - 1, _PLAIN.stop + 1), (False, True), ("", "-"), range(10))
     return _Tables(
         np.array([float(f"1e{power}") for power in range(-300, 301)]),
-        _fields(
-            [sign + head.format(first) for sign in ("", "-") for head in _HEADS for first in range(10)], 8
-        ),
+        _fields([sign + _head(exponent, is_all, first) for exponent, is_all, sign, first in heads], 8),
         quads.astype(np.uint8).view("u4").ravel(),
         _fields([f"{pair:02}".rstrip("0") for pair in range(100)], 8),
         _fields(["" if each in _PLAIN else f"e{each:+03}" for each in range(_LOWEST, _HIGHEST + 1)], 8, 2),
@@ -90,9 +96,10 @@ def _decimal(sizes: Floats) -> tuple[Ints, Ints]:
 
     def scaled(sizes: Floats, exponents: Ints) -> Floats:
         shift = 14 - exponents
-        first = np.minimum(shift, 300)
-        result = sizes * powers[first + 300]
-        return np.asarray(result * powers[shift - first + 300] if shift.max(initial=0) > 300 else result)
+        result = sizes * powers.take(shift + 300, mode="clip")
+        if shift.max(initial=0) > 300:  # too far for one power of ten
+            result *= powers.take(np.maximum(shift, 300))
+        return np.asarray(result)
 
     exponents = np.floor(np.log10(sizes)).astype(np.int64)
     digits = scaled(sizes, exponents)
@@ -115,18 +122,16 @@ def _records(values: Floats, empty: str) -> Array:
     records = np.empty(len(values), _RECORD)
     rest = digits // 100
     last = digits - 100 * rest
-    records["tail"] = tables.pairs[last] & tables.exponents[exponents - _LOWEST]
+    records["tail"] = tables.pairs.take(last) & tables.exponents.take(exponents - _LOWEST)
     is_end = last == 0  # only zeros follow
     for field in "cba":
         digits, rest = rest, rest // 10_000
         last = digits - 10_000 * rest
-        records[field] = tables.quads[last + 10_000 * is_end]
+        records[field] = tables.quads.take(2 * last + is_end)
         is_end &= last == 0
-    head = np.where(is_end, np.where(exponents == 0, _WHOLE, _BARE), _POINT)
-    head = np.where((exponents < 0) & (exponents >= _PLAIN.start), -exponents, head)
+    kind = 2 * (np.clip(exponents, _PLAIN.start - 1, _PLAIN.stop) - _PLAIN.start + 1) + is_end
+    records["head"] = tables.heads.take((2 * kind + (values < 0)) * 10 + rest)
     is_long = (exponents > 0) & (exponents < _PLAIN.stop)
-    head[is_long] = _BARE
-    records["head"] = tables.heads[((values < 0) * len(_HEADS) + head) * 10 + rest]
     text = records.view(np.uint8).reshape(len(values), -1)
     for exponent in np.flatnonzero(np.bincount(exponents[is_long])).tolist():
         _insert_point(text, np.flatnonzero(exponents == exponent), _RECORD["head"].itemsize + exponent)
