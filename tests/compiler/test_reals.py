@@ -24,6 +24,7 @@ from tests.compiler.real_models import (
     OTHER,
     expression_inputs,
     log_density,
+    mvnormal,
     random_point,
 )
 
@@ -133,6 +134,25 @@ def test_other_data():
     other = pickle.loads(pickle.dumps(program)).with_data({"y": [1, 2, None]})
     assert [len(block) for block in other.graph.real_blocks] == [2, 2]
     assert program.lower_rows({"y": np.zeros((3, 2))}) is None
+
+
+def test_vectors_of_data_with_discrete_parents_are_tables_that_rows_share():
+    source = "data y; data X; data S; var k[5] : 0..2\nfor t in range(5) { y[t] ~ mvnormal(X[k[t]], S) }"
+    rows = np.array([DATA["Y"], DATA["Y"][::-1] + 1])
+    program = compile_source(source, data={"y": rows[0], "X": DATA["X"], "S": DATA["S"]})
+    found = np.zeros((2, 5, 3))
+    for ids, logs in program.lower_rows({"y": rows}).log_likelihood:
+        found[:, ids] += logs
+    expected = [[[mvnormal(y, mean, DATA["S"]) for mean in DATA["X"][:3]] for y in row] for row in rows]
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_many_patterns_of_gaps_in_long_vectors():
+    rng = np.random.default_rng(0)
+    y, root = np.where(rng.random((6, 11)) < 0.3, np.nan, rng.normal(size=(6, 11))), rng.normal(size=(11, 20))
+    graph = graph_of("data y; data S; var m[11] : real\ny ~ mvnormal(m, S)", y=y, S=root @ root.T)
+    mean = rng.normal(size=11)
+    assert log_density(graph, mean) == pytest.approx(sum(mvnormal(row, mean, root @ root.T) for row in y))
 
 
 def test_the_ends_of_an_interval_are_one_factor():

@@ -7,6 +7,7 @@ import numpy as np
 
 from bpdsl import limits
 from bpdsl.arrays import Array, Floats, Ints
+from bpdsl.compiler.operators import reserve_result
 from bpdsl.compiler.values import too_many_nodes
 from bpdsl.ir.expressions import CONSTANT, OPERATIONS, VARIABLE, Node
 
@@ -70,7 +71,9 @@ class Tape:
         if (same := _without_effect(operation, operands)) is not None:
             return same
         if all(each in self.known for each in operands):
-            return self.constant(OPERATIONS[operation].value(*[self.known[each] for each in operands]))
+            arrays = [self.known[each] for each in operands]
+            reserve_result(*(array.shape for array in arrays))
+            return self.constant(OPERATIONS[operation].value(*arrays))
         node = self._node((operation, operands), Node(operation, operands))
         passed = operands[1:] if operation == "where" else operands if OPERATIONS[operation].slopes else ()
         if not self.continuous.isdisjoint(passed):
