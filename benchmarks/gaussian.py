@@ -1,5 +1,7 @@
 """A Kalman smoother beside statsmodels, and pose graphs beside GTSAM."""
 
+import copy
+
 import numpy as np
 
 import bpdsl
@@ -33,6 +35,11 @@ for k in range(len(i)) {
 """
 
 
+def unplanned(model):
+    """The compiled model without the plans that it has kept."""
+    return copy.copy(model)
+
+
 def smoother():
     from statsmodels.tsa.statespace.kalman_smoother import SMOOTHER_STATE, SMOOTHER_STATE_COV, KalmanSmoother
 
@@ -59,6 +66,7 @@ def smoother():
     table, model = Table("A Kalman smoother of 200,000 steps", "statsmodels"), bpdsl.compile(SMOOTHER, data)
     their_time, expected = timed(theirs)
     for name, work in (
+        ("first query", lambda: ours(unplanned(model))),
         ("from source", lambda: ours(bpdsl.compile(SMOOTHER, data))),
         ("later queries", lambda: ours(model)),
     ):
@@ -144,8 +152,13 @@ def compare(table, name, poses, pairs, moves, information):
     }
     init = dict(zip(("x", "y", "th"), poses.T, strict=True))
     their_time, (best, covariances) = timed(theirs)
-    for task, given in (("from its poses", init), ("from the priors", None)):
-        our_time, post = timed(lambda given=given: bpdsl.compile(POSES, data).infer(init=given))
+    model = bpdsl.compile(POSES, data)
+    for task, work in (
+        ("first query", lambda: unplanned(model).infer(init=init)),
+        ("from source", lambda: bpdsl.compile(POSES, data).infer(init=init)),
+        ("from the priors", lambda: unplanned(model).infer()),
+    ):
+        our_time, post = timed(work)
         found = gtsam.Values()
         for index, pose in enumerate(zip(*(post[each].mean for each in init), strict=True)):
             found.insert(index, gtsam.Pose2(*pose))

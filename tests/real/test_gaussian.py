@@ -176,6 +176,13 @@ def test_tiny_noise_beside_a_vague_prior(vague, tight):
     assert post.log_z == pytest.approx(0, abs=1e-6)
 
 
+def test_a_long_forecast_keeps_its_digits():
+    steps, noise = 20_000, np.array([[1 / 3, 1 / 2], [1 / 2, 1]])
+    data = {"F": [[1, 1], [0, 1]], "Q": noise, "obs": np.r_[1.0, np.full(steps, np.nan)]}
+    post, t = bpdsl.compile(TRACK, data).infer(), np.arange(steps + 1.0)
+    np.testing.assert_allclose(post["x"].sd ** 2, np.c_[100 / 26 + 100 * t**2 + t**3 / 3, 100 + t], rtol=1e-7)
+
+
 def test_large_offsets():
     obs = 1e9 + np.array([0.25, -0.5, 1.0, 0.75])
     source = "data obs\nvar m : real\nm ~ normal(1e9, 4)\nobs ~ normal(m, 0.5)"
@@ -239,6 +246,15 @@ def test_a_discrete_part_beside_the_reals():
     drawn = model.sample(2000, {"y": 1.5}, seed=0)
     assert drawn["z"].mean() == pytest.approx(post["z"].p(True), abs=0.04)
     assert drawn["x"].std() == pytest.approx(3, abs=0.2)
+
+
+def test_divergence_is_reported():
+    model = bpdsl.compile(
+        "var x[3] : real\nx ~ normal(1, 3)\nfor k in 1..3 { sum(x) + x[0] * k / 10 ~ normal(k, 0.1) }"
+    )
+    with pytest.warns(bpdsl.ConvergenceWarning, match="divergence"):
+        post = model.infer(method="bp", schedule="parallel")
+    assert post.failed and post.log_z is None and np.isfinite(post["x"].mean).all()
 
 
 def test_samples_have_the_covariance():

@@ -1,4 +1,4 @@
-"""R from the rows of the factors themselves, by plane rotations, for when their squares would lose digits."""
+"""R and the inverse of R'R by plane rotations. Nothing is squared on the way, so twice the digits survive."""
 
 import math
 from typing import NamedTuple
@@ -6,9 +6,7 @@ from typing import NamedTuple
 from bpdsl import jit
 from bpdsl.arrays import Floats, Ints
 from bpdsl.jit import at
-from bpdsl.plan.sparse import Pattern, shape_of
-
-_LOST = 1e-8  # the share of a variance that rounding may take
+from bpdsl.plan.sparse import Pattern, find, shape_of
 
 
 class Rows(NamedTuple):
@@ -53,11 +51,7 @@ def triangularise(pattern: Pattern, rows: Rows, widest: int, factor: Floats) -> 
         for k in range(height * width):
             factor[at(entry + k)] = front[at(k)]
         rest = width - height
-        if top + rest * rest > len(stack):
-            larger = jit.floats(2 * len(stack), 0.0)
-            for k in range(top):
-                larger[k] = stack[k]
-            stack = larger
+        stack = _with_room(stack, top + rest * rest)
         for i in range(rest):
             for k in range(i, rest):
                 stack[top + i * rest + k] = front[(height + i) * width + height + k]
@@ -80,18 +74,48 @@ def _rotate_in(front: Floats, line: Floats, width: int) -> None:
 
 
 @jit.kernel
-def cancelled(pattern: Pattern, factor: Floats, variances: Floats) -> Floats:
-    """By place, the error of a variance that is a small difference of large covariances; 0 for the rest."""
-    errors = jit.floats(len(variances), 0.0)
-    for row in range(len(variances) - 1, -1, -1):
-        p = pattern.panel[row]
-        own = pattern.column_start[p] + row - pattern.first[p]
-        spread = inherited = 0.0
-        for k in range(own + 1, pattern.column_start[p + 1]):
-            gain = factor[pattern.diagonal[row] + k - own] / factor[pattern.diagonal[row]]
-            spread += abs(gain) * math.sqrt(abs(variances[pattern.columns[k]]))
-            inherited = max(inherited, gain * gain * errors[pattern.columns[k]])
-        error = 2.0**-52 * spread * spread + inherited
-        if not error < _LOST * variances[row]:
-            errors[row] = error
-    return errors
+def invert(pattern: Pattern, factor: Floats, widest: int, inverse: Floats) -> None:
+    """As `panels.invert`. Each panel holds a square T with T'T the covariance of its columns.
+
+    Its later columns come from its parent's T, and its own from R.
+    """
+    panels = len(pattern.first) - 1
+    stack, line, found = jit.floats(widest * widest, 0.0), jit.floats(widest, 0.0), jit.ints(widest, 0)
+    begin = jit.ints(panels, 0)
+    for p in range(panels - 1, -1, -1):
+        height, width, entry, start = shape_of(pattern, p)
+        above = pattern.panel[pattern.columns[start + height]] if width > height else p
+        _, lines, _, low = shape_of(pattern, above)
+        lines = lines if above != p else 0
+        begin[p] = begin[above] + lines * lines
+        stack = _with_room(stack, begin[p] + width * width)
+        square = stack[begin[p] :]
+        for k in range(width * width):
+            square[at(k)] = 0.0
+        for k in range(height, width):
+            found[k] = find(pattern.columns, low, low + lines, pattern.columns[start + k]) - low
+        for i in range(lines):
+            for k in range(height, width):
+                line[k] = stack[begin[above] + i * lines + found[k]]
+            _rotate_in(square, line, width)
+        for i in range(height - 1, -1, -1):
+            row = entry + i * width
+            for k in range(width):
+                inverse[at(row + k)] = 0.0
+            for j in range(i, width):
+                value = 1.0 if j == i else 0.0
+                for k in range(i + 1, width):
+                    value -= factor[at(row + k)] * square[at(j * width + k)]
+                value = square[at(j * width + i)] = value / factor[at(row + i)]
+                for k in range(i, width):
+                    inverse[at(row + k)] += value * square[at(j * width + k)]
+
+
+@jit.allocating
+def _with_room(stack: Floats, size: int) -> Floats:
+    if size <= len(stack):
+        return stack
+    larger: Floats = jit.floats(2 * size, 0.0)
+    for k in range(len(stack)):
+        larger[k] = stack[k]
+    return larger

@@ -108,12 +108,6 @@ class Root(NamedTuple):
         panels.substitute(self.plan.pattern, self.entries, rows, is_forward)
         return vectors
 
-    def spreads(self, places: Ints) -> Floats:
-        """A row for each place, such that the product of two rows is their covariance."""
-        units = np.zeros((len(places), len(self.plan.order)))
-        units[np.arange(len(places)), places] = 1.0
-        return self.forward(units)
-
 
 def rotated_root(plan: SparsePlan, blocks: Sequence[GaussianBlock], scale: float = 1.0) -> Root:
     """Without forming the precision, so with twice the digits. `scale` changes nothing but the rounding."""
@@ -137,6 +131,6 @@ def rotated_root(plan: SparsePlan, blocks: Sequence[GaussianBlock], scale: float
         np.searchsorted(leader[order], pattern.first),
     )
     entries = np.empty(plan.entries)
-    jit.expect(5e-6 * (len(flat.values) + float(plan.operations.sum())))
+    jit.expect(1e-5 * (len(flat.values) + float(plan.operations.sum())))
     rotations.triangularise(pattern, flat, plan.widest, entries)
     return Root(plan, entries / scale)

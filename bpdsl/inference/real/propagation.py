@@ -18,6 +18,7 @@ from bpdsl.inference.iteration import Iteration
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.cholesky import log_scale_of, slope_at
 from bpdsl.inference.real.conditioning import Conditioned
+from bpdsl.inference.real.solver import overflow
 from bpdsl.inference.results import Run, Sweep
 from bpdsl.ir import FactorGraph
 from bpdsl.ir.reals import GaussianBlock
@@ -48,7 +49,7 @@ def propagate(graph: FactorGraph, given: Conditioned, options: Options) -> tuple
     state = _State(given, options.tol)
     stage = Stage("parallel" if options.schedule == "parallel" else "sequential", options.damping or 0.0)
     count = max(int(given.free.sum()), 1)
-    iteration = Iteration(options, stage, state.sweep, lambda: state.standard_means(), count, edges, _calmer)
+    iteration = Iteration(options, stage, state.sweep, state.standard_means, count, edges, _calmer)
     history = []
     for done in iteration.calls(1):
         if options.history:
@@ -63,10 +64,12 @@ def propagate(graph: FactorGraph, given: Conditioned, options: Options) -> tuple
     if state.has_diverged:
         run = run._replace(converged=False, failed=True, stop_reason="divergence")
     unreached = np.flatnonzero(given.free & ~(state.beliefs[:, 0] > 0))
+    if len(unreached) and state.has_diverged:
+        raise overflow()
     if len(unreached):
         name = graph.variables.label(int(unreached[0]))
         raise ModelError(
-            f"after {run.iterations} iterations of belief propagation, nothing anchors {name}",
+            f"nothing anchors {name} in belief propagation, by iteration {run.iterations}",
             hint=f"give {name} a prior, or use the method exact"
             if run.converged
             else "allow more iterations",

@@ -1,6 +1,6 @@
 """Choosing the method for a model with real variables."""
 
-from importlib import import_module
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from bpdsl.errors import UsageError, listing
@@ -10,9 +10,11 @@ from bpdsl.inference.options import APPROXIMATE_METHODS, EXACT_METHODS, REAL_MET
 from bpdsl.inference.planning import TooCostly
 from bpdsl.inference.real.cholesky import plan_for
 from bpdsl.inference.real.conditioning import Conditioned, condition
+from bpdsl.ir.reals import IntervalBlock
 from bpdsl.plan.sparse import SparsePlan, is_tree
 
 _LINEARISED = "it linearised about one mode, and there may be others; the method particles can show several"
+_MATCHED = "it fitted one Gaussian, which may cover just one mode; the method particles can show several"
 _ASKED = "it was asked for"
 
 
@@ -43,10 +45,12 @@ def choose(engine: Engine, case: Case, options: Options, may_be_loopy: bool = Tr
             return Route("linearised", reason, given, plan_for(engine, scopes, given.free, options))
         if method != "auto":
             raise _unsuited(given, method)
-        obstacle = getattr(import_module("bpdsl.inference.real.ep"), "obstacle", None)
-        if why := obstacle and obstacle(engine, case):
+        from bpdsl.inference.real.ep import obstacle
+
+        if why := obstacle(engine, case):
             return Route("particles", why, given)
-        return Route("ep", "some factors are not Gaussian", given)
+        is_concave = all(isinstance(block, IntervalBlock) for block in given.others)
+        return Route("ep", "the model is Gaussian but for some intervals" if is_concave else _MATCHED, given)
     if method == "bp":
         is_plain = options.schedule == "auto" and not options.history
         if (is_plain or not may_be_loopy) and is_tree(scopes, given.free):
@@ -65,6 +69,10 @@ def choose(engine: Engine, case: Case, options: Options, may_be_loopy: bool = Tr
 
 
 def _check(given: Conditioned, options: Options) -> None:
+    if isinstance(options.init, Mapping):  # a mistake in it is one also where no start is needed
+        from bpdsl.inference.real.starts import given_start
+
+        given_start(given.engine.graph, options.init)
     if not given.free.any():
         return
     if options.method in APPROXIMATE_METHODS:

@@ -4,7 +4,7 @@ With precision R'R and the mode m, log Z = log f(m) + n log(2 pi) / 2 - sum of l
 log f(m) comes from the residuals at m, so that large offsets do not cancel in it.
 
 Rounding in a precision H changes its inverse Z by a share of about eps * sum of H[i, i] Z[i, i]. Where that
-inflation is large, R is made again by rotations, and checked.
+inflation is large, both are made again by rotations, and checked.
 """
 
 import math
@@ -27,7 +27,6 @@ EXACT_INFLATION, ROUGH_INFLATION = 1e9, 1e13  # about seven digits, and three
 _SINGULAR_INFLATION = 1e15
 _CHECKED_INFLATION = 1e18  # from which even rotations are repeated, to see that they agree
 _LONG_SEARCH = 2e9  # operations; past them, a matrix that looks singular is taken to be so
-_MOST_MENDING = 3e10  # operations, on variances that must be worked out one by one
 _REFINEMENTS = 60
 
 
@@ -53,6 +52,10 @@ def unanchored(graph: FactorGraph, variable: int, where: str = "") -> ModelError
         f"nothing anchors {name}{where}, so the model has no proper posterior within double precision",
         hint=f"give {name} or a variable tied to it a prior or evidence, or make a vague prior narrower",
     )
+
+
+def overflow() -> ModelError:
+    return ModelError("the model's numbers are too large for double precision", hint="rescale the data")
 
 
 class Solution(NamedTuple):
@@ -85,7 +88,9 @@ class Solution(NamedTuple):
             "this covariance", 8.0 * len(places) * (len(self.root.plan.order) + 2 * len(places)), None
         )
         free, found = np.flatnonzero(places >= 0), np.zeros((len(places), len(places)))
-        spreads = self.root.spreads(places[free])
+        units = np.zeros((len(free), len(self.root.plan.order)))
+        units[np.arange(len(free)), places[free]] = 1.0
+        spreads = self.root.forward(units)
         found[np.ix_(free, free)] = spreads @ spreads.T
         return found
 
@@ -146,24 +151,18 @@ def _root_and_inverse(
 
 
 def _by_rotations(plan: SparsePlan, blocks: Sequence[GaussianBlock], alone: Floats) -> tuple[Root, Floats]:
-    from bpdsl.backends.gaussian.rotations import cancelled
+    from bpdsl.backends.gaussian import rotations
 
     root, diagonal = rotated_root(plan, blocks), plan.pattern.diagonal
     _require(plan, root.pivots > 0)
-    inverse = panels.invert(plan, root.entries)
+    inverse = np.empty(plan.entries)
+    rotations.invert(plan.pattern, root.entries, plan.widest, inverse)
     variances = inverse[diagonal]
     _require(plan, np.isfinite(variances))
     if (alone * variances).max() > _CHECKED_INFLATION:
         # A pivot that is mere rounding changes with the rounding.
         for scale in (math.pi / 4, math.e / 2):
             _require(plan, np.abs(rotated_root(plan, blocks, scale).pivots / root.pivots - 1) < 1e-5)
-    lost = np.flatnonzero(cancelled(plan.pattern, root.entries, variances))
-    if len(lost) * plan.entries > _MOST_MENDING:
-        raise Improper(plan.order[variances.argmax()])
-    step = 1 + 2**21 // len(variances)
-    for first in range(0, len(lost), step):
-        places = lost[first : first + step]
-        inverse[diagonal[places]] = np.square(root.spreads(places)).sum(axis=1)
     return root, inverse
 
 
@@ -192,7 +191,7 @@ def _mode(
         mean[order] += root.backward(whitened)
         before = distance
     if not math.isfinite(log_value + distance):
-        raise ModelError("the model's numbers are too large for double precision", hint="rescale the data")
+        raise overflow()
     if not sites and distance > 1e-8 + 100 * rounding + 1e-20 * squares:
         raise Improper(order[np.abs(whitened).argmax()])
     return mean, log_value + distance / 2, rounding
