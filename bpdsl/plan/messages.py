@@ -58,12 +58,20 @@ class Network(NamedTuple):
 
 class MessageLayout:
     def __init__(self, sizes: Ints, tables: Sequence[TableGroup], folds: Sequence[FoldGroup]) -> None:
-        self.sizes = sizes
         sources: list[TableGroup | FoldGroup] = [
             *(table for table in tables if table.block.arity > 1),
             *folds,
         ]
-        self.groups = [group for source in sources for group in message_groups(source, sizes)]
+        self._lay_out(sizes, [group for source in sources for group in message_groups(source, sizes)])
+
+    def with_groups(self, groups: list[Group]) -> "MessageLayout":
+        """Other factors over the same variables."""
+        layout = MessageLayout.__new__(MessageLayout)
+        layout._lay_out(self.sizes, groups)
+        return layout
+
+    def _lay_out(self, sizes: Ints, groups: list[Group]) -> None:
+        self.sizes, self.groups = sizes, groups
         self.first_factor = starts([len(group.scope) for group in self.groups])
         self.factors = int(self.first_factor[-1])
         # An odd number of cache lines between the rows keeps them out of each other's cache sets.

@@ -44,21 +44,21 @@ def assignment_scratch(network: Network) -> tuple[Ints, Floats]:
 
 
 @jit.inline
-def _values(network: Network, g: int, index: int) -> int:
+def first_value(network: Network, g: int, index: int) -> int:
     groups = network.groups
     table = network.which[groups[g, WHICH] + index] if groups[g, WHICH] >= 0 else 0
     return int(groups[g, VALUES] + table * groups[g, ENTRIES])
 
 
 @jit.inline
-def _after(spec: Ints, running: int, emission: int) -> int:
+def state_after(spec: Ints, running: int, emission: int) -> int:
     transition = HEADER + spec[INPUTS] * spec[WIDEST] * spec[BRANCHES]
     return int(spec[at(transition + running * spec[SYMBOLS] + spec[at(HEADER + emission)])])
 
 
 @jit.inline
 def _log_value(network: Network, g: int, index: int, states: Ints, vectors: Floats) -> float:
-    first, arity = _values(network, g, index), network.groups[g, ARITY]
+    first, arity = first_value(network, g, index), network.groups[g, ARITY]
     if network.groups[g, FOLD] >= 0:
         return _fold_value(
             network.integers[network.groups[g, FOLD] :], network.values[first:], arity, states, vectors
@@ -77,7 +77,7 @@ def _fold_value(spec: Ints, logs: Floats, arity: int, states: Ints, vectors: Flo
         running, total = 0, 0.0
         for j in range(inputs):
             emission = j * spec[WIDEST] + states[j]
-            running, total = _after(spec, running, emission), total + logs[at(emission)]
+            running, total = state_after(spec, running, emission), total + logs[at(emission)]
         return float(total + logs[final + running * spec[OUTPUTS]])
     for s in range(count):
         vectors[s] = -math.inf if s else 0.0
@@ -87,7 +87,7 @@ def _fold_value(spec: Ints, logs: Floats, arity: int, states: Ints, vectors: Flo
         first = (j * spec[WIDEST] + states[j]) * branches
         for s in range(count):
             for emission in range(first, first + branches):
-                target = _after(spec, s, emission)
+                target = state_after(spec, s, emission)
                 vectors[target] = plus(LOG_SUM, vectors[target], vectors[count + s] + logs[emission])
     total = -math.inf
     for s in range(count):
@@ -212,7 +212,7 @@ def _condition(
     g = group_of(network.groups, f)
     index, pitch, arity = f - network.groups[g, FIRST], network.groups[g, PITCH], network.groups[g, ARITY]
     scope, sizes = edges.scope[edges.scope_start[f] :], network.integers[network.groups[g, SIZES] :]
-    base, values = network.groups[g, MESSAGES] + index, _values(network, g, index)
+    base, values = network.groups[g, MESSAGES] + index, first_value(network, g, index)
     row = own_row = own = 0
     for position in range(arity):
         states[position] = max(codes[scope[position]], 0)
@@ -253,7 +253,10 @@ def _decode_fold(
     """Choose all of a fold's open variables at once, by Viterbi over its running state."""
     group = network.groups[g]
     spec, sizes = network.integers[group[FOLD] :], network.integers[group[SIZES] :]
-    scope, logs = edges.scope[edges.scope_start[f] :], network.values[_values(network, g, f - group[FIRST]) :]
+    scope, logs = (
+        edges.scope[edges.scope_start[f] :],
+        network.values[first_value(network, g, f - group[FIRST]) :],
+    )
     inputs, running, branches = spec[INPUTS], spec[RUNNING], spec[BRANCHES]
     best, choice = jit.floats((inputs + 1) * running, -math.inf), jit.ints((inputs + 1) * running, 0)
     row = 0
@@ -273,7 +276,7 @@ def _decode_fold(
                 for branch in range(branches if j < inputs else 1):
                     emission = (j * spec[WIDEST] + k) * branches + branch
                     if j < inputs:
-                        value = logs[emission] + best[(j + 1) * running + _after(spec, s, emission)]
+                        value = logs[emission] + best[(j + 1) * running + state_after(spec, s, emission)]
                     else:
                         value = logs[j * spec[WIDEST] * branches + s * spec[OUTPUTS] + k]
                     if cavity + value > best[j * running + s]:
@@ -284,4 +287,4 @@ def _decode_fold(
         if codes[scope[j]] < 0:
             codes[scope[j]] = chosen // branches
         if j < inputs:
-            s = _after(spec, s, j * spec[WIDEST] * branches + chosen)
+            s = state_after(spec, s, j * spec[WIDEST] * branches + chosen)

@@ -1,0 +1,49 @@
+"""What the variants of belief propagation share: its driver, with a sweeper of their own."""
+
+from collections.abc import Callable
+
+from bpdsl import jit
+from bpdsl.arrays import Floats
+from bpdsl.backends.protocol import Backend, Sweeper, Until
+from bpdsl.backends.registry import DEFAULT_BACKENDS, choose_backend
+from bpdsl.backends.semirings import Ring
+from bpdsl.errors import UsageError
+from bpdsl.inference.bp import Propagation
+from bpdsl.inference.convergence import Stage
+from bpdsl.inference.options import Options
+from bpdsl.plan.messages import MessageLayout
+
+
+def use_loops(options: Options) -> None:
+    """These methods have scalar kernels only, which `numba` compiles from the start."""
+    if options.backend not in DEFAULT_BACKENDS:
+        raise UsageError(f"the method {options.method} does not run on the backend {options.backend}")
+    choose_backend(options.backend, 0.0, options.device)
+
+
+def loops_name() -> str:
+    return "numba" if jit.compiled else "numpy"
+
+
+def refuse_schedules(options: Options) -> None:
+    if options.schedule not in ("auto", "parallel"):
+        raise UsageError(f"the method {options.method} has no schedule but parallel")
+
+
+class OwnSweeper(Backend):
+    def __init__(self, sweeper: Callable[[Ring], Sweeper]) -> None:
+        super().__init__(None)
+        self.name, self._sweeper = loops_name(), sweeper
+
+    def sweeper(self, layout: MessageLayout, ring: Ring, threads: int | None) -> Sweeper:
+        return self._sweeper(ring)
+
+
+class Variant(Propagation):
+    def iterate(self) -> "Variant":
+        super().iterate()
+        self.run = self.run._replace(method=self.options.method, backend=loops_name())
+        return self
+
+    def _sweep(self, stage: Stage, count: int, until: Until) -> tuple[Floats, int]:
+        return self.sweeper.sweep(None, stage.damping, count, until)
