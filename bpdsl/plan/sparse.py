@@ -80,7 +80,7 @@ def is_tree(scopes: Sequence[Ints], free: Bools) -> bool:
         np.maximum.at(
             within, places.ravel(), np.cumsum(np.diff(places, prepend=len(free)) != 0, axis=1).ravel()
         )
-    return tree.is_whole and bool((within[:-1] == tree.count).all())
+    return tree.is_whole and bool((within[:-1] == tree.length).all())
 
 
 def _leaves_first(edges: Incidence, free: Bools) -> Ints:
@@ -91,7 +91,7 @@ def _leaves_first(edges: Incidence, free: Bools) -> Ints:
 
 class _Tree(NamedTuple):
     parent: Ints  # by place: the first later column of its row of R, or -1
-    count: Ints  # by place: the entries of its row
+    length: Ints  # by place: the entries of its row
     leader: Ints  # by factor: the variable that is eliminated first
     is_whole: bool
 
@@ -139,7 +139,7 @@ def _panels(tree: _Tree, order: Ints, variables: int) -> tuple[Ints, Ints, Ints,
     panel, first, width, new_order = size, end, np.empty(n, np.int64), np.empty(n, np.int64)
     panels = needed = 0
     for j in range(n):
-        count, new_order[j] = tree.count[earlier[j]], order[earlier[j]]
+        count, new_order[j] = tree.length[earlier[j]], order[earlier[j]]
         height = j - first[panels - 1] + 1
         held = height * count + height * (height - 1) // 2
         is_parent = j > 0 and tree.parent[earlier[j - 1]] == earlier[j]

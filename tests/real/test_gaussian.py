@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import bpdsl
+from bpdsl import jit
 from bpdsl.backends.gaussian import panels
 from bpdsl.errors import LimitError, ModelError, UsageError
 from bpdsl.inference.real import solver
@@ -30,6 +31,13 @@ x[0] ~ normal(0, 10)
 for t in 1..T-1 { x[t] ~ mvnormal(F @ x[t - 1], Q) }
 for t in range(T) { obs[t] ~ normal(x[t, 0], 2) }
 """
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """As in a small run, whatever ran before."""
+    monkeypatch.setattr(jit, "compiled", False)
+    monkeypatch.setattr(jit, "_interpreted_seconds", -math.inf)
 
 
 def grid(n):
@@ -84,7 +92,11 @@ def assert_exact(post, mean, cov, log_z):
 
 @pytest.mark.parametrize("way", ["loops", "products", "rotations"])
 @pytest.mark.parametrize("seed", range(12))
-def test_random_models(seed, way, monkeypatch):
+def test_random_models(seed, way, monkeypatch, request):
+    if seed % 2:
+        request.getfixturevalue("interpreted")
+    else:
+        monkeypatch.setattr(jit, "compiled", True)
     if way == "products":
         monkeypatch.setattr(panels, "_LARGE", 30)
     if way == "rotations":
@@ -183,6 +195,12 @@ def test_a_long_forecast_keeps_its_digits():
     np.testing.assert_allclose(post["x"].sd ** 2, np.c_[100 / 26 + 100 * t**2 + t**3 / 3, 100 + t], rtol=1e-7)
 
 
+def test_what_double_precision_cannot_resolve_is_refused():
+    source = "var d, a, b, c : real\na ~ normal(5, 1e9); b ~ normal(a, 1e-9); c ~ normal(b, 1e-9)"
+    with pytest.raises(ModelError, match="double precision"):
+        bpdsl.compile(source + "; c - a ~ normal(0, 3e-9); d ~ normal(c - a, 1e-9)").infer()
+
+
 def test_large_offsets():
     obs = 1e9 + np.array([0.25, -0.5, 1.0, 0.75])
     source = "data obs\nvar m : real\nm ~ normal(1e9, 4)\nobs ~ normal(m, 0.5)"
@@ -212,7 +230,7 @@ def test_an_unanchored_variable_is_named(factors, method):
         model.infer(method=method)
 
 
-def test_evidence_can_anchor_and_make_linear():
+def test_evidence_can_anchor_and_make_linear(interpreted):
     model = bpdsl.compile(
         """var a, b, s : real
         var on : bool
@@ -224,7 +242,7 @@ def test_evidence_can_anchor_and_make_linear():
     assert post.log_z == pytest.approx(math.log(0.25 / 2))
 
 
-def test_a_discrete_part_beside_the_reals():
+def test_a_discrete_part_beside_the_reals(interpreted):
     model = bpdsl.compile(
         """var z, w : bool
         var x, y : real
@@ -279,7 +297,7 @@ def test_messages_are_exact_on_trees(seed, schedule):
     assert_exact(model.infer({"x": values}, method="bp", schedule=schedule), *dense(model.graph, values)[:3])
 
 
-def test_loopy_means_are_right_and_variances_are_marked():
+def test_loopy_means_are_right_and_variances_are_marked(interpreted):
     model = grid(4)
     mean, cov, log_z, _ = dense(model.graph)
     post = model.infer(method="bp", damping=0.2, history=True)

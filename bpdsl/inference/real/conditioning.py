@@ -49,7 +49,7 @@ def condition(engine: Engine, case: Case) -> Conditioned:
         if isinstance(written, GaussianBlock):
             gaussians.append(written)
             continue
-        is_open = free[written.scope].any(axis=1)
+        is_open = np.asarray(free[written.scope].any(axis=1))
         if isinstance(written, IntervalBlock):
             sums = (written.weights * point[written.scope]).sum(axis=1)
             if not (is_open | ((written.lower < sums) & (sums < written.upper))).all():
@@ -57,7 +57,7 @@ def condition(engine: Engine, case: Case) -> Conditioned:
             others += some_of(written, is_open)
             continue
         for block in _settled(written, case.observed, engine.sizes):
-            is_open = free[block.scope].any(axis=1)
+            is_open = np.asarray(free[block.scope].any(axis=1))
             for closed in some_of(block, ~is_open):
                 table = _tabulated(closed, point, engine.sizes)
                 if table.arity:
@@ -79,7 +79,7 @@ def condition(engine: Engine, case: Case) -> Conditioned:
 
 def node_values(block: ExpressionBlock, point: Floats) -> list[Any]:
     """Every node's value, with the axes (factors, assignments) or fewer."""
-    return evaluate(block.nodes, point[block.scope[:, block.reals].T][..., None], block.constants)
+    return evaluate(block.nodes, list(point[block.scope[:, block.reals].T][..., None]), block.constants)
 
 
 def stacked(block: ExpressionBlock, values: list[Any], nodes: tuple[int, ...]) -> Floats:

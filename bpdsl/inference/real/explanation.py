@@ -47,7 +47,7 @@ def explain(
     )
     return own._replace(
         table_entries=part.table_entries,
-        width=width,
+        width=None if width is None else int(width),
         operations=operations,
         exact_bytes=size,
         method=leading.method,

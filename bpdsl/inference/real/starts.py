@@ -78,7 +78,7 @@ def _spanning(squares: Squares, known: Any) -> Squares:
     from bpdsl.plan.incidence import incidence
     from bpdsl.plan.spanning import Equations, spanning_factors
 
-    blocks = [*squares.linear, *squares.curved]
+    blocks: list[Any] = [*squares.linear, *squares.curved]
     rows = [block.matrix.shape[1] for block in squares.linear] + [
         len(block.residuals) for block in squares.curved
     ]
