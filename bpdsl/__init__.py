@@ -18,7 +18,7 @@ from bpdsl.errors import (
 
 if TYPE_CHECKING:
     from bpdsl import ir
-    from bpdsl.inference.results import Assignment, Marginal, Posterior, Samples
+    from bpdsl.inference.results import Assignment, Marginal, Posterior, RealMarginal, Samples
     from bpdsl.model import Model, compile, load
 
 __version__ = "0.1.0"
@@ -36,6 +36,7 @@ __all__ = [
     "ModelError",
     "OutputError",
     "Posterior",
+    "RealMarginal",
     "Samples",
     "UsageError",
     "compile",

@@ -42,6 +42,11 @@ def expect(seconds: float) -> bool:
     return compiled
 
 
+def backend_name() -> str:
+    """Of what runs the loops."""
+    return "numba" if compiled else "numpy"
+
+
 class Kernel(Generic[P, R]):
     """A loop that Python calls. It releases the GIL when compiled, and may allocate."""
 

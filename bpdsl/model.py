@@ -15,7 +15,7 @@ from bpdsl.inference import single
 from bpdsl.inference.case import Case, read_case, read_queries, read_rows
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options, parse_options, whole_number
-from bpdsl.inference.results import Assignment, Explanation, Posterior, Result, Samples
+from bpdsl.inference.results import Assignment, Comparison, Explanation, Posterior, Result, Samples
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import parse_size
 
@@ -132,7 +132,7 @@ class Model:
         data: Named = None,
         **options: Any,
     ) -> Samples:
-        """Exact, independent draws from the posterior. They repeat only under the same `seed`."""
+        """Draws from the posterior, exact where that fits. They repeat only under the same `seed`."""
         model, case, asked = self._question(evidence, likelihood, query, data)
         settings, n = parse_options(options), whole_number("n", n, 0)
         return _warned(self._runner(settings).sample(model._engine, case, asked, settings, n))  # type: ignore[no-any-return]
@@ -165,6 +165,32 @@ class Model:
         batch, asked = self._rows(rows, likelihood, data), read_queries(self._graph.variables, query)
         settings = parse_options(options)
         return _warned(self._runner(settings, True).map_batch(batch, asked, settings, self._ids(over)))  # type: ignore[no-any-return]
+
+    def compare(
+        self,
+        evidence: Named = None,
+        *,
+        methods: str | Iterable[str] | None = None,
+        query: Query = None,
+        likelihood: Named = None,
+        data: Named = None,
+        **options: Any,
+    ) -> Comparison:
+        """Methods side by side, with each one's distance from the exact answer or a long sampling run."""
+        from bpdsl.inference.comparison import Question, compare
+
+        model, case, asked = self._question(evidence, likelihood, query, data)
+        if "method" in options:
+            raise UsageError("compare takes methods=, a list")
+        names = [methods] if isinstance(methods, str) else list(methods or ())
+        settings, variables = parse_options(options), model._graph.variables
+        question = Question(
+            lambda own: self._runner(own).infer(model._engine, case, asked, own),
+            variables.count,
+            variables.has_reals,
+            model.explain(evidence, query=query, likelihood=likelihood, memory=settings.memory).exact,
+        )
+        return compare(question, [parse_options({"method": name}).method for name in names], settings)
 
     def explain(
         self,

@@ -95,6 +95,27 @@ def check(**given: Any) -> int:
 
 
 @main.command()
+@options.declare(
+    options.QUESTION,
+    options.COMPARING,
+    options.METHOD[1:],
+    options.APPROXIMATION,
+    options.ITERATION,
+    options.OUTPUT,
+)
+def compare(**given: Any) -> int:
+    """Methods side by side: time, convergence, log Z and accuracy.
+
+    \b
+    Example:
+      bpdsl compare glass.fg --method bp,trw,gibbs --time-limit 10
+    """
+    from bpdsl.cli.comparing import compare
+
+    return compare(given)
+
+
+@main.command()
 @options.declare(options.QUESTION, options.DRAWING)
 def draw(**given: Any) -> int:
     """A picture of the model, as .svg or .png.

@@ -27,6 +27,7 @@ _FORMATS = {  # the first is the default
     "map": ("text", "json", "csv", "uai", "npz", "parquet", "png", "svg", "html"),
     "sample": ("csv", "text", "json", "npz", "parquet"),
     "a batch": ("csv", "text", "json", "npz", "parquet"),
+    "compare": ("text", "json", "csv"),
     "check": ("text", "json"),
     "draw": ("svg", "png"),
 }

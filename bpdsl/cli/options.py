@@ -77,6 +77,17 @@ DRAWING = (
     MEMORY,
 )
 
+COMPARING = (
+    option(
+        "--method",
+        "--methods",
+        "methods",
+        multiple=True,
+        metavar="NAMES",
+        help="Only these. Default: all that apply.",
+    ),
+)
+
 CHECKING = (
     _flag("--ir", "Print the factor graph."),
     _flag("--plan", "Print the elimination steps."),
@@ -106,7 +117,7 @@ APPROXIMATION = (
     option("--chains", type=int, metavar="N", help="For gibbs: how many chains."),
 )
 
-PROPAGATION = (
+ITERATION = (
     option("--schedule", type=Choice(engine.SCHEDULES), help="The order of updates on a loopy graph."),
     option("--damping", type=float, metavar="X", help="The weight of the old message: 0 is none."),
     option(
@@ -121,8 +132,12 @@ PROPAGATION = (
     option(
         "--init",
         metavar="START",
-        help=f"The first messages: {', '.join(engine.STARTS)}; or starting values of real variables, as JSON.",
+        help=f"First messages ({', '.join(engine.STARTS)}), or starting values of reals as JSON.",
     ),
+)
+
+PROPAGATION = (
+    *ITERATION,
     option(
         "--stop", type=Choice(engine.STOPS), help="satisfied: also stop once every hard constraint holds."
     ),

@@ -3,6 +3,8 @@
 import gc
 import os
 import sys
+import threading
+import time
 import warnings
 from contextlib import suppress
 from typing import Any
@@ -19,6 +21,14 @@ IMPOSSIBLE = 4
 INTERRUPTED = 130  # 128 and the signal, as shells report it
 PIPE_CLOSED = 141
 
+_STARTED = time.monotonic() - min(time.process_time(), 0.2)  # Python's own start is all work
+_TO_EXIT = 0.15  # seconds
+
+
+def seconds_left(time_limit: float) -> float:
+    """The limit counts from the start of the process."""
+    return max(time_limit - (time.monotonic() - _STARTED) - _TO_EXIT, 1e-3)
+
 
 class Program(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -28,6 +38,10 @@ class Program(click.Group):
             return super().__call__(*args, **kwargs)
         except OSError as error:  # from --help and --version, which run before any command
             sys.exit(_failed_to_write(error))
+        except SystemExit as ending:
+            if any(thread.name == "bpdsl portfolio" for thread in threading.enumerate()):
+                os._exit(int(ending.code or 0))  # past the time limit, and all is written
+            raise
         finally:
             gc.freeze()
 

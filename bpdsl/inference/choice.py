@@ -1,6 +1,6 @@
 """Choosing the method and the engine for a query.
 
-`auto` is exact whenever that fits time and memory, and otherwise loopy belief propagation.
+`auto` is exact whenever that fits time and memory, and otherwise the portfolio or belief propagation.
 """
 
 import math
@@ -10,17 +10,21 @@ import numpy as np
 
 from bpdsl.arrays import Bools, Ints, starts
 from bpdsl.backends.loops.priors import Unary
+from bpdsl.backends.semirings import LOG_SUM
 from bpdsl.errors import UsageError
+from bpdsl.inference.budget import DEFAULT_SECONDS
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine, is_random
 from bpdsl.inference.options import DEFAULTS, Options
-from bpdsl.inference.planning import Plan, Task, TooCostly, plan_exact
+from bpdsl.inference.planning import Plan, Task, TooCostly, most_cost, plan_exact
 from bpdsl.ir import Queries
+from bpdsl.plan.messages import MessageLayout
 
 CLUSTERS, PAIRS, MESSAGES = range(3)  # the engine that answers
 
 _FEW_VARIABLES = 130  # up to which a tree is just another small graph
 _MANY_VARIABLES = 20_000  # from which planning clusters costs more than passing messages on a tree
+_PORTFOLIO_SIZE = 1.3e6  # per second of work; about a 40 x 40 grid
 _STANDING_ENTRIES = 8000
 _STANDING_COST = 40_000  # multiplications; up to this, one plan for all evidence beats shrinking it
 
@@ -31,6 +35,7 @@ class Choice(NamedTuple):
     reason: str
     plan: Plan | None = None
     is_standing: bool = False  # the plan gives every marginal, whatever was asked
+    is_fallback: bool = False  # an exact answer was too costly
 
 
 def choose(engine: Engine, case: Case, task: Task, options: Options, needs_clusters: str = "") -> Choice:
@@ -67,16 +72,17 @@ def choose(engine: Engine, case: Case, task: Task, options: Options, needs_clust
         if standing:
             return Choice(CLUSTERS, name, "an exact answer fits", standing, True)
 
-    def refusal_key() -> tuple[bytes, int | None, bool]:
+    def refusal_key() -> tuple[object, ...]:
         return (
             engine.fingerprint(case, task.marginals, task.maximised, by_pattern=True),
             options.memory,
             task.may_separate,
+            most_cost(options),
         )
 
     may_approximate = method == "auto" and not needs_clusters and options.order == "auto"
     if may_approximate and engine.has_refused and (reason := engine.recall(refusal_key())):
-        return Choice(MESSAGES, "bp", reason)
+        return Choice(MESSAGES, "bp", reason, is_fallback=True)
     try:
         return Choice(CLUSTERS, name, "an exact answer fits", plan_exact(engine, case, task, options))
     except TooCostly as refusal:
@@ -86,17 +92,47 @@ def choose(engine: Engine, case: Case, task: Task, options: Options, needs_clust
             raise
         key, engine.has_refused = refusal_key(), True
         engine.remember(key, refusal.message, len(key[0]))
-        return Choice(MESSAGES, "bp", refusal.message)
+        return Choice(MESSAGES, "bp", refusal.message, is_fallback=True)
+
+
+def suits_portfolio(engine: Engine, options: Options, is_max: bool = False) -> bool:
+    """Not a tree, a code or a large graph, and not a query that steers belief propagation."""
+    steering = ["schedule", "damping", "stop", "history", "trace", "order"]
+    steering += ["tol", "max_iter"] if options.deadline == math.inf else []
+    if options.method != "auto" or options.backend not in ("auto", "numba") or options.init != DEFAULTS.init:
+        return False
+    if any(getattr(options, name) != getattr(DEFAULTS, name) for name in steering):
+        return False
+    seconds = DEFAULT_SECONDS if options.deadline == math.inf else max(options.time_left(), 1.0)
+    layout = engine.layout
+    if 200 * layout.edge_count + layout.operations + _chain_entries(engine) > _PORTFOLIO_SIZE * min(
+        seconds, 100
+    ):
+        return False
+    if engine.forest is not None or (is_max and any(map(is_random, engine.max_groups[1]))):
+        return False
+    return not engine.keep("is code", lambda: _is_code(layout))
+
+
+def _is_code(layout: MessageLayout) -> bool:
+    """Most of its edges are of parity checks."""
+    from bpdsl.backends.loops.structure import PARITY, find_shortcut
+
+    checks = [group for group in layout.groups if find_shortcut(group, LOG_SUM).kind == PARITY]
+    return sum(group.scope.size for group in checks) > 0.9 * layout.edge_count
+
+
+def _chain_entries(engine: Engine) -> int:
+    return sum(block.scope.size * len(block.transition) ** 2 for block, _ in engine.folds)
 
 
 def _is_pair_forest(engine: Engine, options: Options) -> bool:
-    return options.backend != "numpy" and engine.is_pairwise and engine.forest is not None
+    return options.backend in ("auto", "numba") and engine.is_pairwise and engine.forest is not None
 
 
 def _suits_two_passes(engine: Engine) -> bool:
     """A fold's chain costs the square of its running states per input, and its own messages do not."""
-    chains = sum(block.scope.size * len(block.transition) ** 2 for block, _ in engine.folds)
-    return len(engine.sizes) > _MANY_VARIABLES or chains > 10**6
+    return len(engine.sizes) > _MANY_VARIABLES or _chain_entries(engine) > 10**6
 
 
 def _standing_plan(engine: Engine) -> Plan | None:

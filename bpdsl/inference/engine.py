@@ -17,7 +17,7 @@ from bpdsl.backends.semirings import Ring
 from bpdsl.inference.case import Case
 from bpdsl.ir import FactorGraph
 from bpdsl.plan.flat import FlatGraph
-from bpdsl.plan.groups import FoldGroup, regroup
+from bpdsl.plan.groups import FoldGroup, TableGroup, regroup
 from bpdsl.plan.messages import MessageLayout
 from bpdsl.plan.schedule import Forest, find_forest
 
@@ -74,6 +74,20 @@ class Engine:
 
     @cached_property
     def max_layout(self) -> MessageLayout:
+        tables, folds = self.max_groups
+        return self.layout if len(folds) == len(self.folds) else MessageLayout(self.sizes, tables, folds)
+
+    @cached_property
+    def for_maximising(self) -> "Engine":
+        """The same graph with `max_groups`, for methods that maximise over the links of folds."""
+        if len(self.max_groups[1]) == len(self.folds):
+            return self
+        other = Engine(self.graph)
+        other.tables, other.folds = self.max_groups
+        return other
+
+    @cached_property
+    def max_groups(self) -> tuple[list[TableGroup], list[FoldGroup]]:
         """Max-product would maximise over a fold's random branches, so small ones become tables."""
         tables, folds = list(self.tables), []
         for fold in self.folds:
@@ -85,7 +99,7 @@ class Engine:
                 tables += regroup([block.tabulate(self.sizes)], fold.origin)[0]
             else:
                 folds.append(fold)
-        return self.layout if len(folds) == len(self.folds) else MessageLayout(self.sizes, tables, folds)
+        return tables, folds
 
     @cached_property
     def is_pairwise(self) -> bool:

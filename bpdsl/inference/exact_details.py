@@ -6,6 +6,7 @@ import numpy as np
 
 from bpdsl.arrays import Floats
 from bpdsl.inference.case import Case
+from bpdsl.inference.clamping import of_scope
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.exact import Solver
 from bpdsl.inference.options import Options
@@ -21,7 +22,7 @@ class ExactDetails(NamedTuple):
     options: Options
 
     def joint(self, variables: tuple[int, ...]) -> Floats:
-        return Solver(self.engine, self.case, Task(kept=variables), self.options).log_joint()
+        return Solver(self.engine, self.case, Task(kept=variables), self.options.renewed()).log_joint()
 
     def factor_beliefs(self, block: int) -> Floats:
         engine, flat = self.engine, self.engine.flat
@@ -39,7 +40,7 @@ class ExactDetails(NamedTuple):
             believed[flat.first_factor[g] + members] = True
             place[flat.first_factor[g] + members] = entries + size * np.arange(len(members))
             entries += size * len(members)
-        tables = Solver(engine, self.case, Task(believed=believed), self.options).factor_beliefs(
+        tables = Solver(engine, self.case, Task(believed=believed), self.options.renewed()).factor_beliefs(
             place, entries
         )
         result = np.empty((len(written), *engine.sizes[written.scope[0]]))
@@ -53,8 +54,5 @@ class ExactDetails(NamedTuple):
 
     def _of_scope(self, scope: list[int]) -> Floats:
         """A joint with an axis per position of a scope, which may repeat a variable."""
-        distinct = tuple(dict.fromkeys(scope))
         self.engine.graph.variables.check_joint(scope)
-        logs = self.joint(distinct)
-        probs = np.exp(logs - logs.max())
-        return np.asarray(on_diagonal(probs[None] / probs.sum(), tuple(map(distinct.index, scope)))[0])
+        return of_scope(self.joint, scope)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bpdsl.inference import choice
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.options import Options
+from bpdsl.inference.options import OTHER_METHODS, Options
 from bpdsl.inference.planning import Plan, TooCostly, plan_exact
 from bpdsl.inference.results import Explanation, PlanStep
 from bpdsl.ir import FoldBlock, Queries
@@ -17,7 +17,10 @@ def explain(
     engine: Engine, case: Case, asked: Queries | None, options: Options, with_steps: bool
 ) -> Explanation:
     graph, task = engine.graph, choice.marginal_task(engine, asked, True)
-    chosen = choice.choose(engine, case, task, options)
+    options = options._replace(cluster=None)
+    chosen = choice.choose(
+        engine, case, task, options._replace(method="bp") if options.method in OTHER_METHODS else options
+    )
     is_forest = engine.forest is not None
     plan = None
     if with_steps or not is_forest or chosen.engine == choice.CLUSTERS:
@@ -37,6 +40,12 @@ def explain(
     reason = chosen.reason + (
         f", conditioning on {len(plan.cutset)} variables" if plan and plan.cutset else ""
     )
+    method, is_exact = chosen.method, chosen.engine != choice.MESSAGES
+    is_exact |= is_forest and (options.schedule == "auto" or options.method != "bp")
+    if options.method in OTHER_METHODS:
+        method, reason, is_exact = options.method, "it was asked for", options.method == "conditioning"
+    elif chosen.is_fallback and choice.suits_portfolio(engine, options):
+        method, reason = "portfolio", f"{reason}; run will search for the best answer"
     return Explanation(
         graph.variables.visible,
         graph.factor_count,
@@ -49,9 +58,8 @@ def explain(
         width,
         operations,
         size,
-        chosen.method,
-        chosen.engine != choice.MESSAGES
-        or (is_forest and (options.schedule == "auto" or options.method != "bp")),
+        method,
+        is_exact,
         reason,
         list(_steps(engine, plan)) if with_steps and plan else (),
     )

@@ -67,7 +67,7 @@ class Iteration:
             done, stage = len(self.residuals), self.stage
             self.is_over = self.status != RUNNING or done == options.max_iter
             if not self.is_over and options.time_left() <= 0:
-                self.is_over, self._reason = True, TIME_LIMIT
+                self.run_out_of_time()
             elif self.status == RUNNING:
                 self._judge(done)
             if options.progress:
@@ -77,6 +77,9 @@ class Iteration:
                 pace = (time.monotonic() - began) / len(changes) + 1e-9
                 fitting = int(min(_CALL_SECONDS, options.time_left()) / pace)
                 affordable = max(min(fitting, longest), 1) if stage == self.stage else 1
+
+    def run_out_of_time(self) -> None:
+        self.is_over, self._reason = True, TIME_LIMIT
 
     def run(self, method: str, backend: str) -> Run:
         tol, reason = self._options.tol, convergence.FINISHED.get(self.status, self._reason)

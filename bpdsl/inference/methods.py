@@ -1,4 +1,4 @@
-"""The approximate methods that can be asked for by name. Each is a module, imported when it is used.
+"""The methods besides the main engines. Each is a module, imported when it is used.
 
 A method's module has `infer(engine, case, asked, options)`, and may have `best` and `sample` likewise.
 """
@@ -9,16 +9,24 @@ from typing import Any
 from bpdsl.errors import UsageError, listing
 from bpdsl.inference.options import REAL_METHODS
 
-_MODULES = {
-    "trw": "weighted",
-    "fractional": "weighted",
-    "double-loop": "double_loop",
-    "join-graph": "join_graph",
-    "mean-field": "mean_field",
-    "gibbs": "gibbs",
-    "importance": "importance",
+_MODULES = {  # by task, then by method
+    "infer": {
+        "conditioning": "conditioning",
+        "trw": "approximate.weighted",
+        "fractional": "approximate.weighted",
+        "double-loop": "approximate.double_loop",
+        "join-graph": "approximate.join_graph",
+        "mean-field": "approximate.mean_field",
+        "gibbs": "approximate.gibbs",
+        "importance": "approximate.importance",
+    },
+    "best": {"conditioning": "conditioning", "trw": "approximate.optimum"},
+    "sample": {
+        "conditioning": "conditioning",
+        "gibbs": "approximate.gibbs",
+        "importance": "approximate.importance",
+    },
 }
-_ABLE = {"infer": tuple(_MODULES), "best": ("trw",), "sample": ("gibbs", "importance")}
 _COMMANDS = {"best": "map", "sample": "sample"}
 
 
@@ -26,9 +34,9 @@ def by_name(method: str, task: str) -> Any:
     """The method's function for `infer`, `best` or `sample`; None if it runs on the main engines."""
     if method in REAL_METHODS:
         raise UsageError(f"the method {method} is for real variables, and this model has none")
-    if method not in _MODULES:
+    if method not in _MODULES["infer"]:
         return None
-    if method not in _ABLE[task]:
-        hint = f"use auto, an exact method, or {listing(_ABLE[task])}"
+    if method not in _MODULES[task]:
+        hint = f"use auto, exact, {listing(_MODULES[task])}"
         raise UsageError(f"the method {method} does not serve {_COMMANDS[task]}", hint=hint)
-    return getattr(import_module(f"bpdsl.inference.approximate.{_MODULES[method]}"), task)
+    return getattr(import_module(f"bpdsl.inference.{_MODULES[task][method]}"), task)

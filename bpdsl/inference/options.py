@@ -11,9 +11,19 @@ from bpdsl.errors import UsageError, did_you_mean, listing
 from bpdsl.limits import parse_size
 
 EXACT_METHODS = ("exact", "junction-tree", "elimination")
-APPROXIMATE_METHODS = ("trw", "fractional", "double-loop", "join-graph", "mean-field", "gibbs", "importance")
+OTHER_METHODS = (
+    "conditioning",
+    "trw",
+    "fractional",
+    "double-loop",
+    "join-graph",
+    "mean-field",
+    "gibbs",
+    "importance",
+)
+APPROXIMATE_METHODS = OTHER_METHODS[1:]
 REAL_METHODS = ("linearised", "ep", "particles")
-METHODS = ("auto", *EXACT_METHODS, "bp", *APPROXIMATE_METHODS, *REAL_METHODS)
+METHODS = ("auto", *EXACT_METHODS, "bp", *OTHER_METHODS, *REAL_METHODS)
 BACKENDS = ("auto", "numpy", "numba", "torch")  # and any installed plug-in
 SCHEDULES = ("auto", "parallel", "sequential", "random", "residual")
 ORDERS = ("auto", "min-fill", "min-degree")
@@ -52,6 +62,18 @@ class Options(NamedTuple):
     def time_left(self) -> float:
         return self.deadline - time.monotonic()
 
+    def within(self, share: float) -> "Options":
+        """With only a share of the time that is left."""
+        if self.deadline == math.inf:
+            return self
+        return self._replace(deadline=self.deadline - (1 - share) * self.time_left())
+
+    def renewed(self) -> "Options":
+        """For work that a result put off: if the time is up by then, it has the whole limit again."""
+        if self.time_limit is None or self.time_left() > 0:
+            return self
+        return self._replace(deadline=time.monotonic() + self.time_limit)
+
 
 NAMES = tuple(name for name in Options._fields if name != "deadline")
 DEFAULTS = Options()
@@ -85,7 +107,18 @@ def _parse(given: Mapping[str, Any]) -> Options:
         raise UsageError(f"trace shows the messages of the method bp, not of {options.method}")
     if options.order != "auto" and (options.method == "bp" or options.trace):
         raise UsageError("order is for elimination and the junction tree, not for belief propagation")
+    if options.backend not in BACKENDS[:3] or options.device is not None:
+        _check_backend(options)
     return options
+
+
+def _check_backend(options: Options) -> None:
+    from bpdsl.backends.registry import choose_backend
+
+    choose_backend(options.backend, 0.0, options.device)
+    if options.method in OTHER_METHODS + REAL_METHODS:
+        hint = "it runs auto, exact, junction-tree, elimination and bp; leave the backend out for the others"
+        raise UsageError(f"the backend {options.backend} does not run the method {options.method}", hint=hint)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

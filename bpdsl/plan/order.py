@@ -3,6 +3,8 @@
 Work is counted in steps and never in seconds, so that the same query always gets the same order.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from bpdsl.arrays import Bools, Ints, ranges, starts
@@ -11,17 +13,25 @@ from bpdsl.plan.greedy import Order, greedy_order
 from bpdsl.plan.incidence import Incidence, breadth_first
 from bpdsl.plan.simplify import FIRST, LAST, Problem, edges_of
 
+if TYPE_CHECKING:
+    from bpdsl.plan.reduced import Reduced
+
 NAMED_HEURISTICS = {"min-fill": greedy.MIN_FILL, "min-degree": greedy.MIN_DEGREE}
 
 _HEURISTICS = (greedy.WEIGHTED_FILL, greedy.MIN_FILL, greedy.FILL_PER_DEGREE, greedy.MIN_SIZE)
 _NOISES = (0.1, 0.4, 1.0)
-_COST_PER_STEP = 12.0  # the search goes on while it has taken less than about a third of the run ahead
+COST_PER_STEP = 12.0  # the search goes on while it has taken less than about a third of the run ahead
 _MOST_SEARCH_STEPS = 4e7
 _WITHIN_REACH = 1e4  # a search may bring the first order's cost down by about this factor
 
 
 def one_order(
-    problem: Problem, phase: Ints, heuristic: int, most_cost: float, noise: float = 0.0, seed: int = 1
+    problem: "Problem | Reduced",
+    phase: Ints,
+    heuristic: int,
+    most_cost: float,
+    noise: float = 0.0,
+    seed: int = 1,
 ) -> Order:
     """Variables of a lower phase go first. The cost is inf once it passes `most_cost`."""
     sizes, leaves, axes = problem.sizes, problem.leaves, problem.axes
@@ -37,35 +47,54 @@ def first_order(problem: Problem, phase: Ints, most_cost: float) -> Order:
     return one_order(problem, phase, _HEURISTICS[0], most_cost * _WITHIN_REACH)
 
 
+def best_order(problem: Problem, most_cost: float) -> Order:
+    phase = np.zeros(len(problem.sizes), np.int64)
+    first = first_order(problem, phase, most_cost)
+    return search(problem, phase, first, most_cost) if is_worth_a_search(first) else first
+
+
 def is_worth_a_search(order: Order, runs: int = 1) -> bool:
-    return order.cost * runs > 2 * _COST_PER_STEP * order.steps
+    return order.cost * runs > 2 * COST_PER_STEP * order.steps
 
 
 def search(problem: Problem, phase: Ints, first: Order, most_cost: float, runs: int = 1) -> Order:
-    """The best of `first`, sweeps and randomised greedy orders, for a plan that is run `runs` times."""
-    best, spent, attempt = first, first.steps, 0
-
-    def consider(phase: Ints, heuristic: int, noise: float) -> None:
-        nonlocal best, spent
-        bound = min(best.cost, most_cost * _WITHIN_REACH)
-        order = one_order(problem, phase, heuristic, bound, noise, 7919 * attempt + 1)
-        spent += order.steps + 500
-        if order.cost < best.cost:
-            best = order
-
-    if best.width >= 12 and spent < _MOST_SEARCH_STEPS / 4:
-        for rank in _sweeps(problem):
-            consider(np.argsort(np.lexsort((rank, phase))), greedy.MIN_FILL, 0.0)
-    while spent < min(best.cost * runs / _COST_PER_STEP, _MOST_SEARCH_STEPS):
-        attempt += 1
-        if best.cost == np.inf and attempt >= len(_HEURISTICS):
+    """The best order found in a fraction of the time of a plan that is run `runs` times."""
+    attempts = Attempts(problem, phase, first, most_cost * _WITHIN_REACH)
+    while attempts.spent < min(attempts.best.cost * runs / COST_PER_STEP, _MOST_SEARCH_STEPS):
+        if attempts.best.cost == np.inf and attempts.greedy >= len(_HEURISTICS) - 1:
             break
-        noise = _NOISES[attempt % len(_NOISES)] if attempt >= len(_HEURISTICS) else 0.0
-        consider(phase, _HEURISTICS[attempt % len(_HEURISTICS)], noise)
-    return best
+        attempts.once_more()
+    return attempts.best
 
 
-def _sweeps(problem: Problem) -> list[Ints]:
+class Attempts:
+    """Sweeps, then each heuristic, then randomised orders: from scratch, and reworking the best one's end."""
+
+    def __init__(self, problem: Problem, phase: Ints, first: Order, most_cost: float) -> None:
+        self._problem, self._phase, self._most_cost = problem, phase, most_cost
+        self.best, self.spent, self.greedy = first, first.steps, 0
+        self._sweeps = sweeps(problem) if first.width >= 12 and first.steps < _MOST_SEARCH_STEPS / 4 else []
+
+    def once_more(self) -> int:
+        """Gives the steps that it took."""
+        if self._sweeps:
+            return self._consider(
+                np.argsort(np.lexsort((self._sweeps.pop(0), self._phase))), greedy.MIN_FILL, 0.0
+            )
+        self.greedy += 1
+        noise = _NOISES[self.greedy % len(_NOISES)] if self.greedy >= len(_HEURISTICS) else 0.0
+        return self._consider(self._phase, _HEURISTICS[self.greedy % len(_HEURISTICS)], noise)
+
+    def _consider(self, phase: Ints, heuristic: int, noise: float) -> int:
+        bound = min(self.best.cost, self._most_cost)
+        order = one_order(self._problem, phase, heuristic, bound, noise, 7919 * self.greedy + 1)
+        self.spent += order.steps + 500
+        if order.cost < self.best.cost:
+            self.best = order
+        return order.steps + 500
+
+
+def sweeps(problem: Problem) -> list[Ints]:
     """Ranks that move a front across the graph, which suits grids: as declared, and breadth first."""
     n = len(problem.sizes)
     edges = edges_of(problem)

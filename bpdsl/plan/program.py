@@ -104,7 +104,7 @@ def build_program(factors: Factors, smallest: Floats, problem: Problem, order: I
             members[count] = ONE
             count += 1
         while count > 1:
-            axes = _with_room(axes, totals[_AXES])
+            axes = with_room(axes, totals[_AXES])
             _bring_cheapest_pair_last(draft, axes, members, count)
             a, b = members[count - 2], members[count - 1]
             _mark_still_used(draft, axes, a, b, rank, fate, uses, goal.singly)
@@ -136,7 +136,7 @@ def build_program(factors: Factors, smallest: Floats, problem: Problem, order: I
             a, b = b, a
         for is_larger in range(2):
             if needed[a]:
-                axes = _with_room(axes, totals[_AXES])
+                axes = with_room(axes, totals[_AXES])
                 # Nothing reads the larger operand again, unless a belief is made from it.
                 spare = a if is_larger and needed[a] == 1 and a >= first_result else ONE
                 adjoint[a] = _add_adjoint(draft, axes, a, b, adjoint[out], fate, spare)
@@ -172,7 +172,7 @@ def build_program(factors: Factors, smallest: Floats, problem: Problem, order: I
 
 
 @jit.allocating
-def _with_room(axes: Ints, used: int) -> Ints:
+def with_room(axes: Ints, used: int) -> Ints:
     if used + 4 * _MOST_AXES <= len(axes):
         return axes
     larger = np.empty((2 * len(axes), 2), np.int64)

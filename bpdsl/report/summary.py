@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bpdsl.inference.results import Assignment, Joint, Posterior, Result
+from bpdsl.inference.results import Assignment, Joint, Posterior, RealJoint, Result
 
 
 def finite(value: Any) -> float | None:
@@ -31,10 +31,19 @@ def facts(result: Result) -> dict[str, Any]:
         "iterations": None if result.iterations is None else int(result.iterations),
         "stop_reason": result.stop_reason,
     }
+    if result.reason:
+        about["reason"] = result.reason
+    if (sampling := result.sampling) is not None:
+        about["samples" if isinstance(result, Posterior) else "draws"] = int(sampling.samples)
+        about |= {
+            name: finite(getattr(sampling, name)) for name in ("effective_size", "r_hat", "log_z_error")
+        }
     if isinstance(result, Posterior):
         return about | {"log_z": finite(result.log_z), "log_z_kind": result.log_z_kind}
     if isinstance(result, Assignment):
-        return about | {"log_score": finite(result.log_score)}
+        about["log_score"] = finite(result.log_score)
+        if result.run.upper_bound is not None:
+            about |= {"upper_bound": finite(result.upper_bound), "gap": finite(result.gap)}
     return about
 
 
@@ -56,13 +65,22 @@ def closing_line(result: Result) -> str:
         parts.append(f"{verdict} {iterations}{why}")
     elif about["converged"] is False:
         parts.append(f"not converged ({reason})")
+    elif result.failed and not is_impossible(result):
+        parts.append(reason)
+    if about.get("effective_size") is not None:
+        parts.append(f"effective sample size {about['effective_size']:,.0f}")
+    if about.get("r_hat") is not None:
+        parts.append(f"R-hat {about['r_hat']:.3g}")
     if about.get("log_z") is not None:
-        kind = about["log_z_kind"]
+        kind, error = about["log_z_kind"], about.get("log_z_error")
+        kind += "" if error is None else f", standard error {error:.2g}"
         parts.append(f"log Z = {log_text(about['log_z'])}" + ("" if kind == "exact" else f" ({kind})"))
     if is_impossible(result):
         parts.append("no assignment of positive probability was found")
     elif about.get("log_score") is not None:
         parts.append(f"log score = {log_text(about['log_score'])}")
+    if about.get("gap"):
+        parts.append(f"at most {about['gap']:.3g} below the best")
     return ", ".join(parts)
 
 
@@ -71,5 +89,5 @@ def conditional(parts: tuple[str, ...], given: int, comma: str = ", ", bar: str 
     return comma.join(parts[given:]) + (bar + comma.join(parts[:given]) if given else "")
 
 
-def joint_name(joint: Joint) -> str:
+def joint_name(joint: Joint | RealJoint) -> str:
     return f"P({conditional(joint.given + joint.variables, len(joint.given))})"

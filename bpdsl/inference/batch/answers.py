@@ -18,7 +18,7 @@ from bpdsl.inference.batch.outcome import Batch, Outcome, within
 from bpdsl.inference.batch.tiles import in_tiles, shared_plan
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.options import APPROXIMATE_METHODS, REAL_METHODS, Options
+from bpdsl.inference.options import OTHER_METHODS, REAL_METHODS, Options
 from bpdsl.inference.planning import Task
 from bpdsl.inference.results import Assignment, Beliefs, Posterior
 from bpdsl.inference.results.posterior import is_real_joint
@@ -28,7 +28,8 @@ from bpdsl.threads import CORES, share
 
 Best: TypeAlias = Callable[[Engine, Case, Queries | None, Options, "Ints | None"], Assignment]
 
-_infer_discrete: Infer = partial(single.infer, log_z_can_wait=False)
+_infer_discrete: Infer = partial(single.infer, is_alone=False)
+_best_discrete: Best = partial(single.best, is_alone=False)
 
 
 def infer_batch(
@@ -96,7 +97,7 @@ def infer_batch(
 
 
 def map_batch(
-    batch: Batch, asked: Queries | None, options: Options, over: "Ints | None", best: Best = single.best
+    batch: Batch, asked: Queries | None, options: Options, over: "Ints | None", best: Best = _best_discrete
 ) -> Assignment:
     engine, rows, visible = batch.engine, batch.rows, batch.engine.graph.variables.visible
     outcome, task = Outcome(rows, options), choice.best_task(engine, over)
@@ -161,7 +162,7 @@ def _for_first_row(
     for row in np.flatnonzero(np.isneginf(rows.log_constant)).tolist():
         outcome.errors.setdefault(row, impossible(engine.graph, rows.case(row)).message)
         outcome.pending[row] = False
-    goes_alone = engine.graph.variables.has_reals or options.method in APPROXIMATE_METHODS + REAL_METHODS
+    goes_alone = engine.graph.variables.has_reals or options.method in OTHER_METHODS + REAL_METHODS
     if goes_alone or not batch.is_shared or not outcome.pending.any():
         return None
     jit.expect(rows.length * len(engine.sizes) * 1.5e-5)

@@ -2,12 +2,14 @@
 
 from bpdsl.inference.results.assignments import Assignment, Samples
 from bpdsl.inference.results.base import Explanation, Message, PlanStep, Result, Run, Sampling, Sweep
+from bpdsl.inference.results.comparison import Comparison, Trial
 from bpdsl.inference.results.marginals import Joint, Marginal, Particles, RealJoint, RealMarginal
 from bpdsl.inference.results.posterior import Beliefs, FactorBeliefs, Posterior
 
 __all__ = [
     "Assignment",
     "Beliefs",
+    "Comparison",
     "Explanation",
     "FactorBeliefs",
     "Joint",
@@ -23,4 +25,5 @@ __all__ = [
     "Samples",
     "Sampling",
     "Sweep",
+    "Trial",
 ]

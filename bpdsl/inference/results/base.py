@@ -59,6 +59,11 @@ class Run(NamedTuple):
     upper_bound: float | None = None  # for map: no assignment has a higher log score
     sampling: Sampling | None = None
 
+    def because(self, why: str, first: bool = False) -> "Run":
+        """With one more reason, if it is not empty."""
+        reasons = (why, self.reason) if first else (self.reason, why)
+        return self._replace(reason="; ".join(filter(None, reasons))) if why else self
+
 
 class Explanation(NamedTuple):
     """What a query would cost, and which method would answer it."""
@@ -157,21 +162,21 @@ class Result:
 
     def to_pandas(self) -> Any:
         """A DataFrame with the rows and columns of the CSV output."""
-        return _shown("frames").to_pandas(self)
+        return report_module("frames").to_pandas(self)
 
     def plot(self, path: Any = None) -> Any:
         """A picture, which a notebook shows; with `path`, it is also saved as .svg or .png."""
-        return _shown("notebook").plot(self, path)
+        return report_module("notebook").plot(self, path)
 
     def _repr_html_(self) -> str:
-        return str(_shown("notebook").result_html(self))
+        return str(report_module("notebook").result_html(self))
 
     def _summary(self) -> str:
         rows = "" if self.rows is None else f"{self.rows} rows, "
         return f"{rows}{self.method}, {'exact' if np.all(self.exact) else 'approximate'}"
 
 
-def _shown(module: str) -> Any:
+def report_module(module: str) -> Any:
     """Showing a result is the report layer's job. It is above this one, so it is reached by name, on use."""
     return import_module(f"bpdsl.report.{module}")
 

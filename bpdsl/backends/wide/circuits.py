@@ -1,0 +1,67 @@
+"""Reading the circuit that a search leaves: sums or maxima going up, then marginals or assignments going down."""
+
+import math
+
+from bpdsl import jit
+from bpdsl.arrays import Floats, Ints
+from bpdsl.backends.semirings import Ring, is_max, plus
+from bpdsl.backends.wide.search import FIRST_ITEM, LAST_ITEM, PREVIOUS, Circuit
+
+
+@jit.kernel
+def evaluate(circuit: Circuit, ring: Ring, nodes: Floats, branches: Floats) -> None:
+    """The log value of every node and branch."""
+    for node in range(len(nodes)):
+        nodes[node], branch = -math.inf, circuit.last_branch[node]
+        while branch >= 0:
+            value = circuit.weights[branch]
+            for item in circuit.items[
+                circuit.branches[branch, FIRST_ITEM] : circuit.branches[branch, LAST_ITEM]
+            ]:
+                value += nodes[~item] if item < 0 else 0.0
+            branches[branch], nodes[node] = value, plus(ring, nodes[node], value)
+            branch = circuit.branches[branch, PREVIOUS]
+
+
+@jit.kernel
+def add_marginals(circuit: Circuit, nodes: Floats, branches: Floats, probs: Floats) -> None:
+    reached = jit.floats(len(nodes), 0.0)
+    reached[-1] = 1.0
+    for node in range(len(nodes) - 1, -1, -1):
+        branch = circuit.last_branch[node] if reached[node] else -1
+        while branch >= 0:
+            share = reached[node] * math.exp(branches[branch] - nodes[node])
+            for item in circuit.items[
+                circuit.branches[branch, FIRST_ITEM] : circuit.branches[branch, LAST_ITEM]
+            ]:
+                if item < 0:
+                    reached[~item] += share
+                else:
+                    probs[item] += share
+            branch = circuit.branches[branch, PREVIOUS]
+
+
+@jit.kernel
+def descend(
+    circuit: Circuit, ring: Ring, nodes: Floats, branches: Floats, uniforms: Floats, chosen: Ints
+) -> None:
+    """For each row, the best or a random assignment: the places of its states, in no order."""
+    stack = jit.ints(chosen.shape[1] + 1, 0)
+    for row in range(len(chosen)):
+        stack[0], top, fixed, visited = len(nodes) - 1, 1, 0, 0
+        while top:
+            top -= 1
+            node, uniform = stack[top], uniforms[row, visited]
+            branch, visited = circuit.last_branch[node], visited + 1
+            while circuit.branches[branch, PREVIOUS] >= 0:
+                uniform -= math.exp(branches[branch] - nodes[node])
+                if branches[branch] == nodes[node] if is_max(ring) else uniform < 0.0:
+                    break
+                branch = circuit.branches[branch, PREVIOUS]
+            for item in circuit.items[
+                circuit.branches[branch, FIRST_ITEM] : circuit.branches[branch, LAST_ITEM]
+            ]:
+                if item < 0:
+                    stack[top], top = ~item, top + 1
+                else:
+                    chosen[row, fixed], fixed = item, fixed + 1

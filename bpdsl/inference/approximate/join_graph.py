@@ -1,0 +1,68 @@
+"""Generalised belief propagation between clusters of bounded size. It is exact once no bucket is split."""
+
+import numpy as np
+
+from bpdsl import jit
+from bpdsl.arrays import Floats
+from bpdsl.backends.protocol import CONVERGED, RUNNING
+from bpdsl.inference import wide
+from bpdsl.inference.approximate.buckets import Buckets, chosen_join_graph, is_whole, pass_seconds
+from bpdsl.inference.budget import Budget
+from bpdsl.inference.case import Case
+from bpdsl.inference.convergence import OSCILLATION, Stage
+from bpdsl.inference.engine import Engine
+from bpdsl.inference.iteration import Iteration
+from bpdsl.inference.options import Options
+from bpdsl.inference.results import Posterior, Run, Sweep
+from bpdsl.inference.shrunk import Shrunk
+from bpdsl.ir import Queries
+from bpdsl.plan.minibuckets import JoinGraph
+
+_PASSES = 150  # that the budget should last for, where the size is not given
+
+
+def infer(
+    engine: Engine, case: Case, asked: Queries | None, options: Options, share: float = 1.0
+) -> Posterior:
+    shrunk, budget = wide.prepare(engine, case, asked, options, share)
+    shrunk.improve_order(budget.share(0.1))
+    graph = chosen_join_graph(shrunk.reduced, shrunk.order.vertices, options, budget.left() / _PASSES)
+    estimate = propagate(shrunk, graph, options, budget if budget.is_timed else Budget.of(options))
+    return wide.posterior(shrunk, estimate, asked, options, infer)
+
+
+def propagate(shrunk: Shrunk, graph: JoinGraph, options: Options, budget: Budget) -> wide.Estimate:
+    """A run that oscillates gives the mean of its later beliefs."""
+    buckets, probs = Buckets(shrunk.reduced, shrunk.order.vertices, graph), np.zeros(shrunk.state_start[-1])
+
+    def advance(stage: Stage, count: int) -> tuple[Floats, int]:
+        nonlocal probs
+        disagreement = buckets.forward(1 - stage.damping)
+        buckets.backward()
+        budget.spend(2 * pass_seconds(graph))
+        before, probs = probs, buckets.marginals()
+        moves = np.abs(probs - before)
+        change = max(disagreement, moves.max(initial=0.0))
+        is_done = change < options.tol or buckets.log_total() == -np.inf
+        return np.array([[change, moves.sum() / max(len(moves), 1)]]), CONVERGED if is_done else RUNNING
+
+    stage = Stage("sequential", 0.2 if options.damping is None else options.damping)
+    if is_whole(graph):
+        advance(stage, 1)
+        return wide.Estimate(probs, buckets.log_total(), Run("join-graph", jit.backend_name()))
+    iteration = Iteration(options, stage, advance, lambda: probs, len(shrunk.sizes), 0, _more_damping)
+    history, mean, began = [], probs, budget.now()
+    for done in iteration.calls(1):
+        mean = mean + (probs - mean) * min(4 / done, 1.0)
+        energy = -(buckets.log_total() + shrunk.log_constant)
+        history.append(Sweep(done, iteration.residuals[-1], iteration.means[-1], energy, np.nan))
+        if not iteration.is_over and budget.left() < (budget.now() - began) / done:
+            iteration.run_out_of_time()
+    run = iteration.run("join-graph", jit.backend_name())._replace(
+        history=history if options.history else None, reason=f"clusters of up to {graph.largest:,} entries"
+    )
+    return wide.Estimate(mean if run.failed else probs, buckets.log_total(), run)
+
+
+def _more_damping(stage: Stage, reason: str, edges: int) -> Stage:
+    return stage._replace(damping=min(0.5 + stage.damping / 2, 0.9)) if reason == OSCILLATION else stage

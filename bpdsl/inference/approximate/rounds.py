@@ -1,0 +1,122 @@
+"""Join graphs and importance sampling side by side, in rounds of growing size, and the verdict between them.
+
+A join graph has no noise but an unknown bias; sampling has no bias, and knows its noise.
+"""
+
+import math
+
+import numpy as np
+
+from bpdsl.inference import wide
+from bpdsl.inference.approximate import importance
+from bpdsl.inference.approximate.buckets import largest_join_graph
+from bpdsl.inference.approximate.join_graph import propagate
+from bpdsl.inference.budget import Budget
+from bpdsl.inference.options import Options
+from bpdsl.inference.shrunk import Shrunk
+
+_PASSES = 40  # over a join graph, for which its share of a round should last
+_TOLERANCE = 1e-4
+_NEARLY_CONVERGED = 0.02
+_AGREEMENT = 1e-3  # the Hellinger distance within which two sizes of join graph agree on a variable
+_CONVINCING_SIZE = 500  # effective samples
+_FEWEST = 4  # effective samples that still beat a join graph which oscillates
+
+
+class Rounds:
+    def __init__(self, shrunk: Shrunk, options: Options) -> None:
+        self._shrunk = shrunk
+        self._options = options._replace(
+            tol=_TOLERANCE, max_iter=100, history=True, progress=None, damping=None
+        )
+        self._joined: wide.Estimate | None = None
+        self._sampled: wide.Estimate | None = None
+        self._bound, self._agree = math.inf, False
+
+    def grow_join_graph(self, budget: Budget) -> None:
+        """The largest that converged stands."""
+        shrunk, before = self._shrunk, self._joined
+        graph = largest_join_graph(
+            shrunk.reduced, shrunk.order.vertices, budget.left() / _PASSES, self._options.memory
+        )
+        found = propagate(shrunk, graph, self._options, budget)
+        if before is None or _is_steady(found) or not _is_steady(before):
+            self._joined = found
+        self._agree = (
+            before is not None
+            and not (found.run.failed or before.run.failed)
+            and wide.hellinger(found.probs, before.probs, shrunk.state_start).max(initial=0.0) < _AGREEMENT
+        )
+
+    def sample(self, budget: Budget) -> None:
+        shrunk, part = self._shrunk, budget.share(0.45)
+        seconds = part.left() / importance.PASSES
+        graph = largest_join_graph(shrunk.reduced, shrunk.order.vertices, seconds, self._options.memory)
+        proposal = importance.mini_bucket_proposal(shrunk, graph, part)
+        self._bound = min(self._bound, proposal.bound)
+        weights = importance.weigh(proposal, math.inf, budget, self._options)
+        if weights.total and weights.effective_size > _size(self._sampled) / 2:
+            self._sampled = weights.estimate()
+
+    @property
+    def is_exact(self) -> bool:
+        return self._joined is not None and self._joined.run.exact
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether two sizes of join graph agree, and sampling cannot tell them from the truth."""
+        return self.is_exact or (
+            self._agree and _size(self._sampled) > _CONVINCING_SIZE and self._noise_share() > 0.6
+        )
+
+    @property
+    def is_trusted(self) -> bool:
+        return _is_steady(self._joined) or _size(self._sampled) >= importance.SOUND_SIZE
+
+    def verdict(self) -> wide.Estimate:
+        joined, sampled, size = self._joined, self._sampled, _size(self._sampled)
+        assert joined is not None and joined.log_z is not None
+        run = joined.run._replace(history=None)
+        joined = joined._replace(log_z=min(joined.log_z, self._bound), run=run)
+        if (
+            run.exact
+            or sampled is None
+            or size < (importance.SOUND_SIZE if _is_steady(self._joined) else _FEWEST)
+        ):
+            return _because(
+                joined, f"sampling reached only {size:.0f} effective samples" * (sampled is not None)
+            )
+        # Stein's rule: the share of their distance that is the sampler's noise is the join graph's weight.
+        share = max(self._noise_share(), 1 / size)
+        probs = share * joined.probs + (1 - share) * sampled.probs
+        if share > 0.5 and not sampled.run.failed:
+            run = run._replace(failed=False)
+            why = f"{size:,.0f} effective samples agree, and are mixed in at {1 - share:.0%}"
+            return _because(wide.Estimate(probs, sampled.log_z, run), why)
+        return _because(
+            sampled._replace(probs=probs), f"a join graph differs, and is mixed in at {share:.0%}"
+        )
+
+    def _noise_share(self) -> float:
+        assert (
+            self._joined is not None and self._sampled is not None and self._sampled.run.sampling is not None
+        )
+        errors, probs = self._sampled.run.sampling.standard_errors, self._sampled.probs
+        assert errors is not None
+        # On the scale of square roots, as Hellinger's distance is. A state never drawn has a noise of its own.
+        unseen = np.minimum(self._joined.probs, 1 / _size(self._sampled))
+        noise = np.where(probs > 0, errors**2 / (4 * probs + 1e-300), unseen).sum()
+        return float(min(noise / (((np.sqrt(probs) - np.sqrt(self._joined.probs)) ** 2).sum() + 1e-300), 1.0))
+
+
+def _is_steady(estimate: wide.Estimate | None) -> bool:
+    history = estimate.run.history if estimate else None
+    return estimate is not None and (not history or history[-1].residual < _NEARLY_CONVERGED)
+
+
+def _size(estimate: wide.Estimate | None) -> float:
+    return estimate.run.sampling.effective_size if estimate and estimate.run.sampling else 0.0
+
+
+def _because(estimate: wide.Estimate, why: str) -> wide.Estimate:
+    return estimate._replace(run=estimate.run.because(why))
