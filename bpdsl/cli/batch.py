@@ -36,7 +36,7 @@ class _Tally:
     def add(self, page: Page | SpeltPage, rows: int) -> None:
         for row in sorted(page.errors)[: _ERRORS_SHOWN - len(self.reasons)]:
             self.reasons.append(f"  row {self.rows + row + 1}: {page.errors[row]}")
-        self.caveat = self.caveat or (page.result.reason if isinstance(page, Page) else "")
+        self.caveat = self.caveat or (page.result.reason if isinstance(page, Page) else page.reason)
         self.rows += rows
         self.bad += len(page.errors)
         self.failed += page.failed_rows()

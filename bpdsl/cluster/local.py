@@ -1,5 +1,6 @@
 """Getting a Dask client: of a scheduler's address, or of processes started here."""
 
+import asyncio
 import logging
 import os
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,18 +27,28 @@ def import_dask() -> Any:
     return import_extra("distributed", "dask", "a cluster")
 
 
+async def _greet(address: str, seconds: float) -> None:
+    """Dask's client would wait for ever on a port that is open but silent."""
+    distributed = import_dask()
+    security = distributed.Security().get_connection_args("client")
+    async with distributed.rpc(address, timeout=seconds, connection_args=security) as other:
+        kind = (await asyncio.wait_for(other.identity(), seconds))["type"]
+    if kind in ("Worker", "Nanny"):
+        raise ValueError("that is a worker")
+
+
 @contextmanager
 def connected(address: str, seconds: float | None = None, **settings: Any) -> Iterator[Any]:
     """A client of our own, whose logs stay off the terminal."""
-    distributed = import_dask()
+    distributed, seconds = import_dask(), seconds or _CONNECTING_SECONDS
     with distributed.utils.silence_logging_cmgr(logging.CRITICAL + 1):
         try:
+            with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
+                thread.submit(asyncio.run, _greet(address, seconds)).result()
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", distributed.versions.VersionMismatchWarning)
-                client = distributed.Client(
-                    address, timeout=seconds or _CONNECTING_SECONDS, set_as_default=False, **settings
-                )
-        except (OSError, ValueError, RuntimeError) as error:
+                client = distributed.Client(address, timeout=seconds, set_as_default=False, **settings)
+        except Exception as error:  # whatever else listens there can answer anything
             raise BpdslError(
                 f"cannot reach a Dask scheduler at {address}: {str(error) or 'it does not answer'}",
                 hint="give local, or the address that `dask scheduler` prints, such as tcp://host:8786",

@@ -20,6 +20,7 @@ import numpy as np
 from bpdsl import jit
 from bpdsl.errors import BpdslError, LimitError
 
+_SMALL_ARRAY = 2**14  # bytes
 _IDLE_SECONDS = 3600  # after which the shelf of a client that never took leave is cleared
 
 _lock = threading.RLock()
@@ -66,14 +67,18 @@ class Parcel:
                 needs[token_of(value)] = None
                 return _resolve, (token_of(value),)
 
+        def is_inline(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes < _SMALL_ARRAY:
+                return True
+            buffers.append(buffer.raw())
+            return False
+
         with _lock:
             known = set(map(type, _tokens))
-        stream, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
-        Packer(
-            stream, 5, buffer_callback=lambda each: each.raw().nbytes < 2**14 or buffers.append(each)
-        ).dump(content)
+        stream, buffers = io.BytesIO(), list[memoryview]()
+        Packer(stream, 5, buffer_callback=is_inline).dump(content)
         self.needs = list(needs)
-        self._frames = [np.frombuffer(each, np.uint8) for each in (stream.getbuffer(), *map(_raw, buffers))]
+        self._frames = [np.frombuffer(each, np.uint8) for each in (stream.getbuffer(), *buffers)]
 
     @property
     def size(self) -> int:
@@ -83,10 +88,6 @@ class Parcel:
         """Arrays arrive at any alignment, so those that kernels will read are copied."""
         head, *buffers = self._frames
         return pickle.loads(head.data, buffers=[(each.copy() if copy else each).data for each in buffers])
-
-
-def _raw(buffer: pickle.PickleBuffer) -> memoryview:
-    return buffer.raw()
 
 
 def perform(owner: str, is_compiled: bool, order: Parcel) -> Parcel:

@@ -105,7 +105,7 @@ class PartRun(Member):
         # Every part adds in the same order, so that all copies of a belief agree to the bit.
         terms = {peer: (links[peer], values) for peer, values in zip(links, arrived, strict=True)}
         logs, is_inexact = np.zeros(len(own)), np.zeros(len(own), bool)
-        for _, (at, values) in sorted({**terms, self.index: (slice(None), own)}.items()):
+        for _, (at, values) in sorted({**terms, self.index: (np.arange(len(own)), own)}.items()):
             logs[at] += values
             is_inexact[at] |= values <= np.log(INEXACT)
         totals = np.maximum.reduceat(logs, self._firsts)

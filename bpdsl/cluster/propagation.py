@@ -11,7 +11,8 @@ import numpy as np
 from bpdsl import jit
 from bpdsl.arrays import Floats
 from bpdsl.backends.loops.sweeper import LoopSweeper
-from bpdsl.backends.protocol import LOST, RUNNING, Until
+from bpdsl.backends.protocol import LOST, RUNNING, Backend, Until
+from bpdsl.backends.registry import choose_backend
 from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, SCALED, Ring, Underflow
 from bpdsl.cluster.parcels import token_of
 from bpdsl.cluster.part import PartRun
@@ -67,14 +68,14 @@ def _run(
     with options.cluster as session, ExitStack() as stack:
         shares = shares_of(engine, layout, tuple(session.workers.values()))
         sweeper = SharedSweeper(session, stack, layout, shares, ring, options.memory)
-        done = SharedPropagation(engine, case, options, layout, sweeper, ring)  # type: ignore[arg-type]
+        done = SharedPropagation(engine, case, options, layout, sweeper, ring)
         done.with_messages = with_messages
         done.iterate()
         done.collect()
     return done
 
 
-class SharedSweeper:
+class SharedSweeper(Backend):
     """A `Sweeper` for parallel sweeps, and its own `Backend`. Its arrays are fetched when they are read."""
 
     def __init__(
@@ -87,7 +88,8 @@ class SharedSweeper:
         memory: int | None,
     ) -> None:
         self._session, self._layout, self._shares, self._memory = session, layout, shares, memory
-        self.name = "numba" if jit.compiled else "numpy"
+        loops = choose_backend("auto", 0.0)
+        self.name, self.abilities = loops.name, loops.abilities
         runs = [PartRun(share.part, index, ring) for index, share in enumerate(shares)]
         self._runs = dict(zip(session.workers, runs, strict=False))
         group = [(worker, token_of(run)) for worker, run in self._runs.items()]
@@ -110,7 +112,7 @@ class SharedSweeper:
         statuses = self._on_parts(PartRun.start, [(priors[each.entries], own(each)) for each in self._shares])
         return LOST if LOST in statuses else RUNNING
 
-    def sweep(self, waves: None, damping: float, count: int, until: Until) -> tuple[Floats, int]:
+    def sweep(self, waves: object, damping: float, count: int, until: Until) -> tuple[Floats, int]:
         vars(self).pop("beliefs", None)
         vars(self).pop("messages", None)
         changes, statuses = zip(*self._on_all(PartRun.sweep, damping, count, until), strict=True)
@@ -120,6 +122,10 @@ class SharedSweeper:
     def measure(self, with_inconsistency: bool) -> tuple[float, float]:
         log_z, inconsistency = zip(*self._on_all(PartRun.measure, with_inconsistency), strict=True)
         return sum(log_z), max(inconsistency)
+
+    def fetch(self, with_messages: bool) -> tuple[Floats, ...]:
+        """They stay readable after the workers have gone."""
+        return (self.beliefs, self.messages) if with_messages else (self.beliefs,)
 
     @cached_property
     def beliefs(self) -> Floats:
@@ -151,7 +157,7 @@ class SharedPropagation(bp.Propagation):
     def collect(self) -> None:
         """Fetch what the result needs, while the workers are there."""
         if isinstance(self.sweeper, SharedSweeper):
-            self.sweeper.beliefs  # noqa: B018
+            self.sweeper.fetch(self.with_messages)
         self._measured = 0.0 if self.ring.is_max() else self.sweeper.measure(False)[0]
         self._check(LOST if math.isnan(self._measured) else RUNNING)
 
@@ -160,18 +166,18 @@ class SharedPropagation(bp.Propagation):
             raise impossible(self.engine.graph, self.case)
         return self._measured + self._log_scale
 
-    def messages_again(self) -> bp.Messages:
+    def messages_again(self) -> Floats:
         """By the same sweeps once more."""
         options = self.options._replace(progress=None, history=False, deadline=math.inf)
         if self.options.deadline < math.inf:
             options = options._replace(max_iter=self.run.iterations)
         again = _run(self.engine, self.case, options, self.layout, self.ring, True)
-        return again.run.messages  # type: ignore[no-any-return]
+        return again.sweeper.messages
 
     def _longest_call(self) -> int:
         return longest_call(self.layout.operations / (_LONGER_CALLS * self.options.cluster.slots))
 
-    def _messages(self) -> Any:
+    def _messages(self) -> bp.Messages:
         is_here = self.with_messages or not isinstance(self.sweeper, SharedSweeper)
         return super()._messages() if is_here else _LeftBehind(self)
 
@@ -185,18 +191,16 @@ class SharedPropagation(bp.Propagation):
         return super()._sweep(stage, count, until)
 
 
-class _LeftBehind:
-    """Stands for the messages, which are several times the size of the answer and seldom wanted."""
+class _LeftBehind(bp.Messages):
+    """Messages are several times the size of the answer and seldom wanted, so they stay on the workers."""
 
     def __init__(self, done: SharedPropagation) -> None:
-        self.layout, self.is_scaled, self._done = done.layout, done.ring.is_scaled(), done
+        super().__init__(done.layout, np.empty(0), done.ring.is_scaled())
+        self._done = done
 
     def __reduce__(self) -> tuple[Any, ...]:
         return bp.Messages, (self.layout, self.values, self.is_scaled)
 
     @cached_property
     def values(self) -> Floats:
-        return self._done.messages_again().values
-
-    def logs(self) -> Floats:
-        return bp.Messages(self.layout, self.values, self.is_scaled).logs()
+        return self._done.messages_again()

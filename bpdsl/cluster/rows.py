@@ -30,12 +30,12 @@ def runner_for(engine: Engine, is_batch: bool) -> Any:
     return import_module("bpdsl.inference.batch.answers") if is_batch else single
 
 
-def answer_in_chunks(task: str, batch: Batch, asked: Queries | None, options: Options, *rest: Any) -> Result:
+def answer_in_chunks(task: str, batch: Batch, asked: Queries | None, options: Options, *rest: Any) -> Any:
     engine, rows, alone = batch.engine, batch.rows, options._replace(cluster=None)
     answer = getattr(runner_for(engine, True), task)
     with Session(options) as session:
         if rows.length < 2:
-            return answer(batch, asked, alone, *rest)  # type: ignore[no-any-return]
+            return answer(batch, asked, alone, *rest)
         longest = max(_MOST_CELLS // int(engine.sizes.sum() + 1), 1)
         rounds = max(-(-rows.length // (longest * session.slots)), _CHUNKS_PER_SLOT)
         count = min(rounds * session.slots, rows.length)
@@ -82,7 +82,8 @@ def _answer(
 def _joined(batch: Batch, options: Options, results: Iterable[Any]) -> Result:
     graph, length = batch.engine.graph, batch.rows.length
     arrays: dict[str, Array] = {}
-    parts, errors, first = [], {}, 0
+    errors: dict[int, str] = {}
+    parts, first = [], 0
     kept: dict[tuple[int, ...], dict[int, Array]] = {}
     for part in results:
         # The large arrays go to their place at once, so that the result is never held twice.
@@ -153,6 +154,7 @@ def _joined_run(parts: list[Any], bad: list[int]) -> Run:
         _column(parts, "iterations", 0),
         words("stop_reason"),
         any(part.failed for part in parts),
+        reason=next((part.reason for part in parts if part.reason), ""),
         log_z_kind=kinds.pop() if len(kinds) == 1 else "estimate",
         upper_bound=None if any(each is None for each in bounds) else np.concatenate(bounds),  # type: ignore[arg-type]
         sampling=_joined_sampling(parts),

@@ -2,6 +2,8 @@
 
 import asyncio
 import concurrent.futures
+import math
+import time
 import uuid
 import warnings
 from collections import deque
@@ -19,6 +21,7 @@ from bpdsl.compiler import Program
 from bpdsl.errors import BpdslError, UsageError, listing
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
+from bpdsl.inference.planning import TooCostly
 from bpdsl.ir import FactorGraph
 from bpdsl.threads import CORES
 
@@ -41,7 +44,8 @@ class Session:
     def __init__(self, options: Options) -> None:
         distributed = import_dask()
         given = self._given = options.cluster
-        if not (isinstance(given, str | distributed.Client) and given) or getattr(given, "asynchronous", 0):
+        is_client = isinstance(given, distributed.Client) and not given.asynchronous
+        if not (is_client or (isinstance(given, str) and given)):
             raise UsageError(f"cluster must be local, an address or a synchronous Dask client, not {given!r}")
         self._is_local, self._options = given == "local", options
         self._depth, self._stack = 0, ExitStack()
@@ -88,12 +92,16 @@ class Session:
         memory = self.memory if self._options.memory else None
         return {"cluster": None, "progress": None, "threads": 1, "memory": memory}
 
-    def in_order(self, function: Callable[..., R], calls: Iterable[tuple[Any, ...]]) -> Iterator[R]:
+    def in_order(
+        self, function: Callable[..., R], calls: Iterable[tuple[Any, ...]], deadline: float = math.inf
+    ) -> Iterator[R]:
         """The result of each call, on whichever worker is free. A lost one is done again on another."""
         self._open()
-        return self._stack.enter_context(closing(self._results(function, calls)))
+        return self._stack.enter_context(closing(self._results(function, calls, deadline)))
 
-    def _results(self, function: Callable[..., R], calls: Iterable[tuple[Any, ...]]) -> Generator[R]:
+    def _results(
+        self, function: Callable[..., R], calls: Iterable[tuple[Any, ...]], deadline: float
+    ) -> Generator[R]:
         work, anyone = Work(function), list(self.workers)
         under_way: deque[Pending] = deque()
         with self.holding(dict.fromkeys(anyone, work)):
@@ -101,9 +109,9 @@ class Session:
                 for index, arguments in enumerate(calls):
                     under_way.append(self._submit(self._pack((work, arguments), anyone), anyone, -index))
                     if len(under_way) > 2 * self.slots:
-                        yield self._wait([under_way.popleft()])[0]
+                        yield self._wait([under_way.popleft()], (), deadline)[0]
                 while under_way:
-                    yield self._wait([under_way.popleft()])[0]
+                    yield self._wait([under_way.popleft()], (), deadline)[0]
             finally:
                 for pending in under_way:
                     pending.cancel()
@@ -253,11 +261,14 @@ class Session:
             return failed
         return asyncio.run_coroutine_threadsafe(run(), loop.asyncio_loop)
 
-    def _wait(self, pending: Sequence[Pending], needed: Sequence[str] = ()) -> list[Any]:
+    def _wait(
+        self, pending: Sequence[Pending], needed: Sequence[str] = (), deadline: float = math.inf
+    ) -> list[Any]:
         """Dask would wait for ever for a worker to come back, so this looks at who is left."""
         try:
             while True:
-                done, left = concurrent.futures.wait(pending, _LOOK_SECONDS, "FIRST_EXCEPTION")
+                seconds = min(_LOOK_SECONDS, max(deadline - time.monotonic(), 0.0))
+                done, left = concurrent.futures.wait(pending, seconds, "FIRST_EXCEPTION")
                 try:
                     results = {each: each.result() for each in done}
                 except Exception as error:
@@ -268,6 +279,8 @@ class Session:
                     raise BpdslError(f"the cluster failed: {cause}", hint=_NO_RESULT) from None
                 if not left:
                     return [results[each] for each in pending]
+                if time.monotonic() >= deadline:
+                    raise TooCostly("the cluster did not finish within the time limit")
                 self._check(needed)
         finally:
             for each in pending:

@@ -82,9 +82,10 @@ class SharedSolver(Solver):
         assignments = list(cutset_states(self.engine, self.plan))
         is_possible = False
         with self.options.cluster as session:
-            options = self.options._replace(init="uniform", **session.worker_settings())
+            options = self.options._replace(init="uniform", deadline=math.inf, **session.worker_settings())
             work = partial(_solve, self.engine, self.case, self.task, options, self.plan, read)
-            for done, result in enumerate(session.in_order(work, zip(assignments, each, strict=False)), 1):
+            results = session.in_order(work, zip(assignments, each, strict=False), self.options.deadline)
+            for done, result in enumerate(results, 1):
                 if self.options.progress:
                     self.options.progress(done, len(assignments))
                 if result is not None:

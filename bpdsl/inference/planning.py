@@ -146,7 +146,15 @@ def _plan(
         key = *(array.tobytes() for array in arrays), budget, runs
         order = engine.recall(key) or orders.search(problem, phase, order, budget, runs)
         engine.remember(key, order, 2 * problem.axes.nbytes)
-    return plan_in_order(engine, problem, order, task, options, budget, is_partial=problem is not whole)
+    plan = plan_in_order(engine, problem, order, task, options, budget, is_partial=problem is not whole)
+    if options.cluster is not None and options.method == "auto":
+        # The larger budget holds only as far as the work really divides.
+        slots = options.cluster.slots
+        busy = min(slots, len(list(cutset_states(engine, plan))))
+        share = min(plan.cost / busy / plan.program.cost, 1) if plan.is_shared else 1
+        if order.cost * share > budget / slots:
+            raise _too_wide(order, budget / slots)
+    return plan
 
 
 def plan_in_order(
@@ -192,10 +200,7 @@ def plan_in_order(
         if duration > _TASK_COST and (first := within(options.cluster.memory)):
             quickest = _quickest(first, deeper(first, work_divided), slots)
             if _LEAST_GAIN * _duration(quickest, slots) < duration:
-                cut, duration, is_shared = quickest, _duration(quickest, slots), True
-        # The larger budget holds only as far as the work really divides.
-        if options.method == "auto" and order.cost * min(duration / whole.cost, 1) > most_cost / slots:
-            raise _too_wide(order, most_cost / slots)
+                cut, is_shared = quickest, True
     if cut is None:
         raise _too_large(needed, f"width {order.width}", memory)
     size = bytes_of(cut.program)

@@ -33,7 +33,8 @@ def spelt(page: "Page", format: str) -> "Page | SpeltPage":
     if not hasattr(_module(format), "spell"):
         return page
     heading, pieces = _module(format).spell(page)
-    return SpeltPage(heading, list(pieces), page.errors, page.approximate_rows(), page.failed_rows())
+    counts = page.approximate_rows(), page.failed_rows()
+    return SpeltPage(heading, list(pieces), page.errors, *counts, page.result.reason)
 
 
 def write_batch(pages: "Iterable[Page | SpeltPage]", format: str, output: "Output") -> None:

@@ -58,6 +58,7 @@ class SpeltPage(NamedTuple):
     errors: Mapping[int, str]
     approximate: int
     failed: int
+    reason: str
 
     def approximate_rows(self) -> int:
         return self.approximate

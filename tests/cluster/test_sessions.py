@@ -75,13 +75,15 @@ def test_workers_with_another_version_or_none(client):
             client.run(change, mended, workers=worker)
 
 
-def test_an_unreachable_scheduler(monkeypatch, capfd):
+@pytest.mark.parametrize("is_open", [False, True], ids=["closed", "silent"])
+def test_an_unreachable_scheduler(monkeypatch, capfd, is_open):
     monkeypatch.setattr("bpdsl.cluster.local._CONNECTING_SECONDS", 0.3)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
-    with pytest.raises(bpdsl.BpdslError, match=f"cannot reach a Dask scheduler at {address}"):
-        grid().infer(cluster=address)
+    with socket.socket() as own:
+        own.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{own.getsockname()[1]}"
+        own.listen() if is_open else own.close()
+        with pytest.raises(bpdsl.BpdslError, match=f"cannot reach a Dask scheduler at {address}"):
+            grid().infer(cluster=address)
     assert capfd.readouterr() == ("", "")
 
 
@@ -111,7 +113,7 @@ def test_killed_workers_give_the_right_answer_or_an_error(capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL, None])
 def test_a_local_cluster_is_private_and_leaves_nothing(tmp_path, ending):
     scratch, script = tmp_path / "scratch", tmp_path / "unguarded.py"
     scratch.mkdir()

@@ -80,3 +80,9 @@ def test_slices_fit_a_memory_limit(client, calls):
         everything(model.infer(cluster=client, memory=memory)), everything(model.infer()), atol=1e-12
     )
     assert calls
+
+
+def test_a_time_limit_ends_the_wait_for_slices(client, calls):
+    with pytest.raises(bpdsl.LimitError, match="within the time limit"):
+        clique().infer(method="exact", time_limit=1e-9, cluster=client)
+    assert calls
