@@ -78,12 +78,12 @@ def _saved(picture: Picture, path: FilePath | None) -> Picture:
 def model_html(engine: Engine) -> str:
     graph = engine.graph
     drawing = draw_model(graph, Case(graph.observed), usual_view(graph), most=_MOST_VARIABLES)
-    return figure(drawing.page(), drawing.title)
+    return _cell(figure(drawing.page(), drawing.title))
 
 
 def result_html(result: Result) -> str:
     if result.rows is None and not isinstance(result, Samples):
-        return figure(result_page(result, _MOST_CARDS), closing_line(result))
+        return _cell(figure(result_page(result, _MOST_CARDS), closing_line(result)))
     asked, few = result.queries, copy(result)
     entries = np.cumsum(result.graph.variables.sizes[asked.marginals[:_MOST_COLUMNS]])
     count = _MOST_COLUMNS if hasattr(result, "codes") else int((entries <= _MOST_COLUMNS).sum())
@@ -96,4 +96,9 @@ def result_html(result: Result) -> str:
         f"{len(rows)} of {count_of(len(sheet[0].values), 'row')} and "
         f"{len(few.asked.marginals)} of {count_of(len(asked.marginals), 'variable')}; to_pandas() gives all"
     )
-    return f"<div>{element('p', repr(result)[1:-1])}{table(rows, header(sheet))}{element('p', shown)}</div>"
+    return _cell(element("p", repr(result)[1:-1]) + table(rows, header(sheet)) + element("p", shown))
+
+
+def _cell(content: str) -> str:
+    """The classes keep MathJax from typesetting a name such as `$x$`."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'

@@ -36,7 +36,7 @@ class FactorGraphLexer(RegexLexer):
             (r'(?:from|column)(?=[ \t]*")|P(?=[ \t]*\()', Keyword),
             (rf"{_NAME}(?=\()", Name.Function),
             (_NAME, Name),
-            (r"\.\.|\*\*|//|[=!<>]=|[-+*/%<>=~|]", Operator),
+            (r"\.\.|\*\*|//|[=!<>]=|[-+*/%@<>=~|]", Operator),
             (r"[()\[\]{},:;]", Punctuation),
         ]
     }

@@ -18,7 +18,9 @@ def browser(tmp_path_factory):
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
     flags += " disable-component-update disable-dev-shm-usage window-size=1300,900"
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in [*flags.split(), f"user-data-dir={tmp_path_factory.mktemp('profile')}"] + ["no-sandbox"] * is_root:
+    for flag in [*flags.split(), f"user-data-dir={tmp_path_factory.mktemp('profile')}"] + [
+        "no-sandbox"
+    ] * is_root:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
         yield session

@@ -27,7 +27,9 @@ def odd_network(path="odd.xml"):
     for parent, name in zip([None, *NAMES], NAMES, strict=False):
         given = f"<GIVEN>{escape(parent)}</GIVEN><TABLE>0.8 0.2 " if parent else "<TABLE>"
         parts.append(f"<DEFINITION><FOR>{escape(name)}</FOR>{given}0.3 0.7</TABLE></DEFINITION>")
-    Path(path).write_text(f'<BIF VERSION="0.3"><NETWORK><NAME>odd</NAME>{"".join(parts)}</NETWORK></BIF>', "utf-8")
+    Path(path).write_text(
+        f'<BIF VERSION="0.3"><NETWORK><NAME>odd</NAME>{"".join(parts)}</NETWORK></BIF>', "utf-8"
+    )
     return path
 
 

@@ -1,22 +1,25 @@
 """The trace on the factor graph: the picture, the controls, and the messages as data for `page.js`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from bpdsl.inference.case import Case
-from bpdsl.inference.results import Result
+from bpdsl.inference.results import Message, Result
 from bpdsl.inference.trace import trace_names
 from bpdsl.report.html.elements import element, figure
-from bpdsl.report.layout import probability
+from bpdsl.report.layout import probabilities
 from bpdsl.report.pictures.models import draw_model
 from bpdsl.report.pictures.scene import legible, shortened
 
 _MOST_DRAWN = 150  # variables
 _MOST_BYTES = 2_000_000
 _MOST_STATES = 16
+_AT_A_TIME = 1000
 
 _CONTROLS = """<div class="controls">
 <button id="first" title="Home">First</button>
@@ -62,20 +65,31 @@ def _records(result: Result) -> Iterator[dict[str, Any]]:
     variables = {name: variable for variable, name in variable_names.items()}
     keys = {name: f"f{factor}" for factor, name in enumerate(factor_names)}
     keys |= {name: f"v{variable}" for name, variable in variables.items()}
-    for step, source, target, probs, pointers in result.trace:
+    for (step, source, target, probs, pointers), kept, numbers in _likeliest(result.trace):
         labels = result.graph.variables.domain(variables[source if source in variables else target]).labels
-        kept = np.sort(np.argsort(-probs, kind="stable")[:_MOST_STATES]).tolist()
         yield {
             "step": int(step),
             "keys": [keys[source], keys[target]],
             "names": [_shown(source), _shown(target)],
             "rows": [
-                [_shown(labels[code]), probability(probs[code]), _shown(pointers[code]) if pointers else ""]
-                for code in kept
+                [_shown(labels[code]), number, _shown(pointers[code]) if pointers else ""]
+                for code, number in zip(kept, numbers, strict=True)
             ],
             "omitted": len(probs) - len(kept),
         }
 
 
+def _likeliest(trace: Sequence[Message]) -> Iterator[tuple[Message, list[int], list[str]]]:
+    """Each message with the states that are shown, and their probabilities as text."""
+    for first in range(0, len(trace), _AT_A_TIME):
+        some = trace[first : first + _AT_A_TIME]
+        kept = [sorted(np.argsort(-each.probs, kind="stable")[:_MOST_STATES].tolist()) for each in some]
+        shown = np.concatenate([each.probs[codes] for each, codes in zip(some, kept, strict=True)])
+        numbers = iter(probabilities(shown))
+        for message, codes in zip(some, kept, strict=True):
+            yield message, codes, list(islice(numbers, len(codes)))
+
+
+@lru_cache(4096)
 def _shown(name: str) -> str:
     return legible(shortened(name))

@@ -6,7 +6,7 @@ import numpy as np
 
 from bpdsl.arrays import Floats
 from bpdsl.inference.results import Particles
-from bpdsl.report.layout import probability
+from bpdsl.report.layout import probabilities
 from bpdsl.report.pictures import axes
 from bpdsl.report.pictures import scene as ink
 from bpdsl.report.pictures.axes import Scale, segment
@@ -26,9 +26,9 @@ def _labelled(labels: Sequence[str], body: Scene, least: float = 0, top: float =
 def bars(labels: Sequence[str], probs: Floats, errors: "Floats | None" = None) -> Scene:
     """`errors` are a sampler's standard errors, drawn two to each side."""
     shapes: list[Shape] = []
-    for row, share in enumerate(probs.tolist()):
+    for row, (share, text) in enumerate(zip(probs.tolist(), probabilities(probs), strict=True)):
         top, middle = row * _ROW + 3, (row + 0.5) * _ROW
-        shapes += [Box(0, top, _BAR, _ROW - 6, ink.SHADE), Text(_BAR + 6, middle, probability(share), 11)]
+        shapes += [Box(0, top, _BAR, _ROW - 6, ink.SHADE), Text(_BAR + 6, middle, text, 11)]
         if share > 0:
             shapes.append(Box(0, top, _BAR * share, _ROW - 6, ink.BLUE))
         if errors is not None and np.isfinite(errors[row]):

@@ -32,7 +32,8 @@ class Family(NamedTuple):
 
     node: Node
     parents: tuple[int, ...]  # all the variables, unless it is a conditional distribution
-    children: tuple[int, ...]
+    children: tuple[int, ...]  # empty too where they are outside the part that is drawn
+    is_conditional: bool
 
 
 class Structure(NamedTuple):

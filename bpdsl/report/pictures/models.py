@@ -19,7 +19,7 @@ from bpdsl.report.pictures.unrolled import blocks_of, nearest, unroll
 from bpdsl.report.pictures.views import VIEWS
 
 MOST_VARIABLES = 450
-_FOLDED_FROM = 17  # elements of arrays
+_FOLDED_FROM = 10  # elements of an array, or turns of a loop
 _MOST_UNROLLED = 100  # variables of a model with loops, in the views that have no folded form
 _PART = 30
 _UNFOLDABLE = ("triangulated", "junction-tree")
@@ -81,7 +81,8 @@ def _candidates(
     """Ever smaller structures, each with whether it may be only a part."""
     variables = graph.variables
     total = variables.count
-    has_loops = folds and total - len(variables.all_names) + len(variables.axes) >= _FOLDED_FROM
+    turns = (len(block) for block in blocks_of(graph) if block.loop)
+    has_loops = folds and max([np.diff(variables.first).max(initial=0), *turns]) >= _FOLDED_FROM
     if not len(centre):
         can_fold = folds and view not in _UNFOLDABLE
         if has_loops and can_fold and (folded := fold(graph, case)):

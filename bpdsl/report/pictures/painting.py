@@ -31,7 +31,7 @@ def paint(diagram: Diagram) -> Scene:
     )
     area = sum(piece.width * piece.height for piece in pieces)
     whole = ink.flowed(pieces, max(800, 1.5 * area**0.5, *(piece.width for piece in pieces[:1])), 24)
-    return ink.stacked([whole, ink.legend(list(_legend(diagram)), max(whole.width, 480))], 18)
+    return ink.stacked([whole, ink.legend(list(_legend(diagram)), max(whole.width, 600))], 18)
 
 
 def _components(diagram: Diagram) -> Iterator[Diagram]:
@@ -70,11 +70,16 @@ def _piece(diagram: Diagram) -> Scene:
     lows, highs = centres - sizes / 2, centres + sizes / 2
     shapes: list[Shape] = []
     extremes = [lows, highs, *routes]
+    on_links = np.concatenate([np.empty((0, 2)), *map(_sampled, routes if diagram.plates else ())])
     for plate, label in enumerate(diagram.plates if layout else ()):
         members = [index for index, node in enumerate(diagram.nodes) if node.plate == plate]
         low = lows[members].min(axis=0) - _PLATE_MARGIN
         high = highs[members].max(axis=0) + np.array([_PLATE_MARGIN, _PLATE_MARGIN + 14])
-        high[0] = max(high[0], low[0] + text_width(label, 11) + 16)
+        room = text_width(label, 11) + 16
+        high[0] = max(high[0], low[0] + room)
+        beside = on_links[np.abs(on_links[:, 1] - (high[1] - 11)) < 14, 0]
+        while ((high[0] - room < beside) & (beside < high[0])).any():  # keep links off the label
+            high[0] += 8
         shapes += [
             Box(low[0], low[1], high[0] - low[0], high[1] - low[1], ink.SHADE, ink.FAINT, 6),
             Text(high[0] - 8, high[1] - 11, label, 11, "end", ink.FAINT),
@@ -87,6 +92,11 @@ def _piece(diagram: Diagram) -> Scene:
     points = np.concatenate(extremes)
     (left, top), (width, height) = points.min(axis=0) - 1, np.ptp(points, axis=0) + 2
     return Scene(width, height, [Placed(-left, -top, Scene(width, height, shapes))])
+
+
+def _sampled(route: Floats) -> Floats:
+    """Points along the polygon that a curve follows."""
+    return np.linspace(route[:-1], route[1:], 12).reshape(-1, 2)
 
 
 def _link(diagram: Diagram, link: Link, route: Floats) -> Iterator[Shape]:

@@ -155,7 +155,8 @@ class _Folder:
             names = [f"P({', '.join(self.nodes[child].lines[0] for child in children)})"]
         plate = NO_PLATE if anchor is None else self.nodes[nodes[anchor]].plate
         node = Node((shortened(listing(names, 2)),), "factor", plate=plate)
-        return Family(node, tuple(each for each in dict.fromkeys(parents) if each not in children), children)
+        others = tuple(each for each in dict.fromkeys(parents) if each not in children)
+        return Family(node, others, children, bool(children))
 
     def _anchor(self, scope: Ints, owners: Ints, columns: list[int]) -> int | None:
         """The first column in which each factor has an element of its own, so that it is in their plate."""
@@ -176,7 +177,8 @@ class _Folder:
         indices = (_ANY,) * len(group.axes)
         if anchor is not None:
             indices = tuple(self._relative(group, ids, self._groups[owners[anchor]], scope[:, anchor]))
-        if _ANY in indices and own not in taken:
+        is_shifted = _ANY not in indices and any(index[-1].isdigit() for index in indices)
+        if not is_shifted and own not in taken:
             return own
         node = self._node(owner, indices)
         return self._node(owner, (_ANY,) * len(indices)) if node in taken else node

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bpdsl.arrays import Array, Floats
+from bpdsl.arrays import Array, Floats, einsum
 from bpdsl.report.pictures.diagram import Diagram, Layout, distances, neighbours_of
 
 _GAP = 22.0
@@ -26,7 +26,9 @@ def spread_out(diagram: Diagram, sizes: Floats) -> Layout:
     if abs(squareness) > 0.6:  # a grid, which should stand upright
         points *= np.exp(-0.25j * np.angle(squareness))
     crowding = np.clip(len(diagram.links) / len(sizes), 1, 4) ** 0.5
-    places = np.column_stack([points.real, points.imag]) * crowding * (sizes.mean(axis=0) + np.array([26, 44]))
+    places = (
+        np.column_stack([points.real, points.imag]) * crowding * (sizes.mean(axis=0) + np.array([26, 44]))
+    )
     tries = []
     for zoom in _ZOOMS if len(diagram.links) <= _MOST_TO_RETRY else _ZOOMS[1:2]:
         centres = _apart(zoom * places, sizes, _GAP * zoom**2)
@@ -52,7 +54,8 @@ def _least_stress(neighbours: list[list[int]]) -> Array:
     solver = np.linalg.inv(np.diag(weights.sum(axis=1)) - weights + 1 / count)
     for _ in range(int(np.clip(1e7 / count**2, 30, 200))):
         pulls = weights * wanted / np.maximum(np.abs(points[:, None] - points), 1e-9)
-        points = solver @ (pulls.sum(axis=1) * points - pulls @ points)
+        # Not by @, whose threads cost far more than so small a product.
+        points = einsum("ij,j", solver, pulls.sum(axis=1) * points - einsum("ij,j", pulls, points))
     return points
 
 

@@ -66,7 +66,7 @@ def unroll(graph: FactorGraph, case: Case, ids: Ints, most_factors: int) -> Stru
             node = Node((shortened(name),), "factor", note, key=f"f{first + row}")
             children = _members(scopes[row, parents:])
             others = tuple(each for each in _members(scopes[row, :parents]) if each not in children)
-            families.append(Family(node, others, children))
+            families.append(Family(node, others, children, block.conditional))
         first += len(block)
     return Structure(nodes, families)
 

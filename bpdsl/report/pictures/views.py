@@ -16,8 +16,10 @@ _CLIQUE_WIDTH = 170
 
 def factor_graph(structure: Structure) -> Diagram:
     links = []
-    for factor, (_, parents, children) in enumerate(structure.families, len(structure.variables)):
-        links += [Link(parent, factor, "flow" if children else "line") for parent in parents]
+    for factor, (_, parents, children, is_conditional) in enumerate(
+        structure.families, len(structure.variables)
+    ):
+        links += [Link(parent, factor, "flow" if is_conditional else "line") for parent in parents]
         links += [Link(factor, child, "flow") for child in children]
     nodes = structure.variables + [family.node for family in structure.families]
     is_directed = 2 * sum(link.kind == "flow" for link in links) >= len(links)
@@ -83,10 +85,11 @@ VIEWS: dict[str, Callable[[Structure], Diagram]] = {
 
 
 def _direct_links(structure: Structure) -> Iterator[Link]:
-    for _, parents, children in structure.families:
-        yield from (Link(*pair, "arrow") for pair in product(parents, children))
-    for _, parents, children in structure.families:
-        yield from (Link(*pair) for pair in combinations(children or parents, 2))
+    for family in structure.families:
+        yield from (Link(*pair, "arrow") for pair in product(family.parents, family.children))
+    for family in structure.families:
+        peers = family.children if family.is_conditional else family.parents
+        yield from (Link(*pair) for pair in combinations(peers, 2))
 
 
 def _distinct(links: Iterable[Link]) -> list[Link]:
