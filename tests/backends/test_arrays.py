@@ -67,3 +67,14 @@ def test_odd_graphs_exactly_and_sweep_for_sweep(spread):
         options["schedule"] = ["parallel", "sequential", "random"][seed % 3]
         ours, theirs = (model.infer(backend=name, **options).history for name in ("torch", "numpy"))
         np.testing.assert_allclose(ours, theirs, atol=1e-8)
+
+
+def test_a_named_backend_answers_for_a_long_chain_too(backend):
+    unary = np.random.default_rng(0).normal(size=(140, 2))
+    model = bpdsl.Model(pairwise_graph(140, [(v, v + 1) for v in range(139)], np.eye(2), unary))
+    forward = np.exp(unary[0])
+    for logs in unary[1:]:
+        forward = forward @ np.exp(np.eye(2) + logs)
+    post = model.infer(method="bp", backend=backend)
+    assert (post.backend, post.exact) == (backend, True)
+    assert post.log_z == pytest.approx(np.log(forward.sum()))
