@@ -53,7 +53,7 @@ def answer(command: str, given: dict[str, Any]) -> int:
             result = model.sample(given["count"], evidence, query=query, **options)
     with destination.open(ranked=bool(given.get("top"))) as output:
         write_result(result, destination.format, output)
-    if destination.format not in ("text", "json", "html") and (result.trace or result.history):
+    if _leaves_out_diagnostics(destination.format, result):
         from bpdsl.report.diagnostics import write_diagnostics
 
         write_diagnostics(result, Output(sys.stderr.buffer, encoding=sys.stderr.encoding))
@@ -62,6 +62,16 @@ def answer(command: str, given: dict[str, Any]) -> int:
         if result.reason:
             say(f"note: {result.reason}")
     return NOT_CONVERGED if result.failed else 0
+
+
+def _leaves_out_diagnostics(format: str, result: Result) -> bool:
+    if format in ("text", "json", "html") or not (result.trace or result.history):
+        return False
+    if result.trace or format not in ("svg", "png"):
+        return True
+    from bpdsl.report.picture import pixel_grid
+
+    return format == "png" and pixel_grid(result) is not None  # charts show the history, but pixels cannot
 
 
 def _refuse_conflicts(given: dict[str, Any], format: str, is_batch: bool) -> None:

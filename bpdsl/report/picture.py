@@ -27,14 +27,14 @@ def encoded(scene: Scene, extension: str, description: str) -> bytes:
 
 
 def write_result(result: Result, output: Output) -> None:
-    ids = None if output.extension == ".svg" else _pixel_grid(result)
+    ids = None if output.extension == ".svg" else pixel_grid(result)
     if ids is None:
         output.file.write(encoded(result_page(result), output.extension, closing_line(result)))
     else:
         _write_pixels(result, ids, output)
 
 
-def _pixel_grid(result: Result) -> "Ints | None":
+def pixel_grid(result: Result) -> "Ints | None":
     """The variables as (height, width), if all that is shown is a two-dimensional array or such a slice."""
     groups = list(islice(shown_groups(result), 2))
     if len(groups) != 1 or result.queries.joints:

@@ -18,12 +18,12 @@ class FactorGraphLexer(RegexLexer):
     aliases = ("fg", "bpdsl")
     filenames = ("*.fg",)
 
-    tokens: ClassVar[dict[str, list[Any]]] = {  # type: ignore[misc]
+    tokens: ClassVar[dict[str, list[Any]]] = {
         "root": [
             # A statement's word is a keyword only at its start; elsewhere it is free as a name.
             (
                 rf"{_STATEMENT_START}({_STATEMENT_WORDS}){_WHOLE}(?![ \t]*[~:,]|\[|[ \t]*$)",
-                bygroups(Whitespace, Keyword.Declaration),
+                bygroups(Whitespace, Keyword.Declaration),  # type: ignore[no-untyped-call]
             ),
             (r"\n|[^\S\n]+", Whitespace),
             (r"#.*", Comment.Single),

@@ -54,7 +54,7 @@ def test_a_grid_is_an_image(bpdsl):
 
 @pytest.mark.parametrize("command", ["run", "map"])
 def test_an_approximate_answer_says_so_and_shows_its_history(bpdsl, command):
-    bpdsl(f"{command} ring.fg --method bp --history -o a.svg")
+    assert "residual" not in bpdsl(f"{command} ring.fg --method bp --history -o a.svg").stderr
     shown = texts(Path("a.svg"))
     assert shown[1].startswith("Approximate answer: bp") and "largest residual" in shown
     bpdsl(f"{command} ring.fg -o a.svg")
@@ -82,6 +82,8 @@ def test_what_is_cut_is_said():
     assert any(text.startswith("Only the first") for text in texts(model.infer().plot()))
     many = compile("var a, b : range(10)").infer(query="P(a, b)")
     assert "the 64 likeliest of 100 rows" in texts(many.plot())
+    with pytest.raises(UsageError, match="summed out"):
+        load("lawn.fg").map(over="rain", query="wet").plot()
     with pytest.raises(UsageError, match="batch"):
         load("lawn.fg").infer_batch({"wet": [True]}).plot()
 

@@ -145,7 +145,9 @@ def _diagnostics(result: Result) -> str:
 
 def _facts(about: dict[str, Any]) -> Iterator[list[str]]:
     for key, value in about.items():
-        name = key.replace("log_z", "log Z").replace("_", " ")
+        name = key.replace("log_z", "log Z").replace("r_hat", "R-hat").replace("_", " ")
+        if key == "log_z_kind" and about["log_z"] is None:
+            continue
         if isinstance(value, dict):
             yield from _facts(value)
         elif isinstance(value, bool):

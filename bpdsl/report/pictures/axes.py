@@ -94,7 +94,8 @@ def shades(shares: Floats) -> Array:
     """From pale for 0 to dark for 1, in few enough steps to compress well."""
     levels = np.rint(np.nan_to_num(shares).clip(0, 1) * 127).astype(int)
     stops, steps = np.linspace(0, 127, len(_RAMP)), np.arange(128)
-    return np.column_stack([np.interp(steps, stops, channel) for channel in _RAMP.T]).astype(np.uint8)[levels]
+    palette = np.column_stack([np.interp(steps, stops, channel) for channel in _RAMP.T])
+    return np.asarray(palette.astype(np.uint8)[levels])
 
 
 def state_colours(codes: Array) -> Array:

@@ -138,8 +138,8 @@ class _Folder:
         columns = {
             owner: np.flatnonzero(owners[:inputs] == owner) for owner in np.unique(owners[:inputs]).tolist()
         }
-        told_apart = sorted(chain(*(each for each in columns.values() if len(each) <= _MOST_TOLD_APART)))
-        told_apart = [*range(inputs, len(owners))[:_MOST_TOLD_APART], *told_apart]
+        few = (each.tolist() for each in columns.values() if len(each) <= _MOST_TOLD_APART)
+        told_apart = [*range(inputs, len(owners))[:_MOST_TOLD_APART], *sorted(chain(*few))]
         anchor = self._anchor(scope, owners, told_apart)
         nodes: dict[int, int] = {}
         for column in sorted(told_apart, key=lambda column: column != anchor):

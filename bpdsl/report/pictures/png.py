@@ -58,6 +58,7 @@ def _flattened(scene: Scene, x: float, y: float) -> Iterator[tuple[float, float,
 def _paint(axes: Any, shape: Shape, families: list[str]) -> Any:
     from matplotlib import patches, path
 
+    style: dict[str, Any]
     if isinstance(shape, Text):
         style = {"size": shape.size, "color": shape.colour, "ha": _ALIGNMENT[shape.anchor]}
         baseline = shape.y + 0.35 * shape.size

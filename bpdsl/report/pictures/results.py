@@ -21,6 +21,7 @@ from bpdsl.report.summary import closing_line, conditional, joint_name
 _FEW = 6  # elements, which get a card each
 _MOST_BARS, _MOST_JOINT_BARS, _MOST_ROWS = 24, 64, 60
 _MOST_COVARIANCES = 10
+_LEAST_VISIBLE_ERROR = 0.002
 _PLAIN_AREA = 290 * 90  # of a card with two or three bars: the unit of a budget
 
 
@@ -63,6 +64,8 @@ def shown_groups(result: Result) -> Iterator[tuple[VariableGroup, Ints]]:
     own = result.graph.queries if isinstance(result, Posterior) else None
     is_default = result.asked is None and own is None and getattr(result, "over", None) is None
     for group, ids in result.groups():
+        if isinstance(result, Assignment) and result.codes[ids].min() < 0:
+            raise UsageError(f"{group.name} is summed out", hint="add it to over=")
         yield group, group.ids.ravel() if is_default else ids
 
 
@@ -194,6 +197,7 @@ def _marginal_card(result: Result, name: str, domain: Domain, variable: Ints) ->
             name, bars.profile(domain.values.astype(np.float64), probs), note="probability by state"
         )
     errors = result.standard_errors(variable) if isinstance(result, Posterior) else None
+    errors = errors if errors is not None and (errors > _LEAST_VISIBLE_ERROR).any() else None
     kept, note = _likeliest(probs, _MOST_BARS, "state")
     notes = [note, "orange: two standard errors each way" * (errors is not None)]
     plot = bars.bars(

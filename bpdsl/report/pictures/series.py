@@ -89,9 +89,10 @@ def _lines(turn: Floats, series: Sequence[Floats], y: Scale, y_ticks: Ticks) -> 
     shapes: list[Shape] = [
         axes.segment(0, float(y(at)), x.last, float(y(at)), ink.SHADE) for at, _ in y_ticks
     ]
-    for values, colour in zip(series, axes.STATE_COLOURS, strict=False):
+    widths = (3.6, 2.4, 1.2)[-len(series) :] if len(series) > 1 else (1.8,)  # so that equal lines all show
+    for values, colour, width in zip(series, axes.STATE_COLOURS, widths, strict=False):
         points = np.column_stack([x(turn), y(values)])[np.isfinite(values)]
-        shapes += [Path(points, colour, width=1.8)] if len(points) > 1 else []
+        shapes += [Path(points, colour, width=width)] if len(points) > 1 else []
         shapes += [
             Box(a - 2.5, b - 2.5, 5, 5, colour, radius=2.5) for a, b in points[: 30 * (len(turn) <= 30)]
         ]
