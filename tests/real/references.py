@@ -63,7 +63,9 @@ def outliers(seed, count=25):
         return np.log(0.8) + log_normal(y, means, 0.5), np.log(0.2) + log_normal(y, means, 8)
 
     axes = midpoints(0, 3, 120), midpoints(-2.5, 0.5, 120)
-    exact = on_grid(lambda a, b: log_normal(a, 0, 5) + log_normal(b, 0, 5) + np.logaddexp(*parts(a, b)).sum(-1), *axes)
+    exact = on_grid(
+        lambda a, b: log_normal(a, 0, 5) + log_normal(b, 0, 5) + np.logaddexp(*parts(a, b)).sum(-1), *axes
+    )
     tame, wild = parts(*np.meshgrid(*axes, indexing="ij"))
     chances = np.einsum("ab,abi->i", exact.probs, np.exp(wild - np.logaddexp(tame, wild)))
     return bpdsl.compile(source, {"x": x, "y": y}), exact, chances
@@ -103,7 +105,9 @@ def switching(seed, count=7):
     paths = np.array([each for each in itertools.product((0, 1), repeat=count) if sum(each) <= 3])
     on = np.column_stack([np.full(len(paths), 0.3), np.where(paths[:, :-1], 0.7, 0.2)])
     axis = midpoints(-5, 7, 600)
-    logs = log_normal(y, axis[:, None, None] + 3 * paths, 0.7).sum(-1) + np.log(np.where(paths, on, 1 - on)).sum(-1)
+    logs = log_normal(y, axis[:, None, None] + 3 * paths, 0.7).sum(-1) + np.log(
+        np.where(paths, on, 1 - on)
+    ).sum(-1)
     logs += log_normal(axis, 0.5, 1)[:, None]
     chances = np.exp(logs).sum(0) @ paths / np.exp(logs).sum()
     return bpdsl.compile(source, {"y": y}), on_grid(lambda _: np.logaddexp.reduce(logs, 1), axis), chances

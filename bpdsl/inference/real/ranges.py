@@ -17,7 +17,9 @@ def allowed_ranges(blocks: Iterable[object], variables: int) -> tuple[Floats, Fl
     for block in blocks:
         if isinstance(block, IntervalBlock) and is_range(block):
             ends = block.lower / block.weights[:, 0], block.upper / block.weights[:, 0]
-            low, high = np.where(block.weights[:, 0] > 0, np.broadcast_arrays(*ends), np.broadcast_arrays(*ends[::-1]))
+            low, high = np.where(
+                block.weights[:, 0] > 0, np.broadcast_arrays(*ends), np.broadcast_arrays(*ends[::-1])
+            )
             np.maximum.at(lower, block.scope[:, 0], np.broadcast_to(low, len(block)))
             np.minimum.at(upper, block.scope[:, 0], np.broadcast_to(high, len(block)))
     return lower, upper

@@ -11,7 +11,7 @@ from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.conditioning import Conditioned, condition
-from bpdsl.inference.real.ep.forms import Interval, find_forms
+from bpdsl.inference.real.ep.forms import find_forms
 from bpdsl.inference.real.ep.gaussians import Sites
 from bpdsl.inference.real.ep.propagation import Propagation, inner_options, untreatable
 from bpdsl.inference.real.gaussian import GaussianDetails
@@ -22,7 +22,7 @@ from bpdsl.inference.real.particles.search import CLIMBERS, climb, settle
 from bpdsl.inference.real.starts import given_start
 from bpdsl.inference.results import Assignment, Beliefs, Posterior, Samples
 from bpdsl.ir import Queries
-from bpdsl.ir.reals import GaussianBlock
+from bpdsl.ir.reals import GaussianBlock, IntervalBlock
 from bpdsl.limits import require_memory
 
 _POWERS = (1e1, 1e2, 1e4, 1e6, 1e8)
@@ -36,6 +36,11 @@ def obstacle(engine: Engine, case: Case) -> str:
     return refusal.message if refusal else ""
 
 
+def is_unimodal(given: Conditioned) -> bool:
+    """Whether the real variables surely have one mode, as a Gaussian cut by intervals has."""
+    return all(isinstance(block, IntervalBlock) for block in given.others)
+
+
 def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -> Posterior:
     done, variables = _propagate(engine, case, options), engine.graph.variables
     values, start = np.empty(variables.offsets[-1]), variables.offsets
@@ -44,7 +49,9 @@ def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -
     if done.discrete is not None:
         values[ranges(start[discrete], variables.sizes[discrete])] = done.discrete.laid_out(discrete)
     details = GaussianDetails(done.fit.solution, None if done.discrete is None else done.discrete.details)
-    return Posterior(engine.graph, done.run, case.observed, asked, Beliefs(values, start), done.log_z, details)
+    return Posterior(
+        engine.graph, done.run, case.observed, asked, Beliefs(values, start), done.log_z, details
+    )
 
 
 def best(
@@ -57,8 +64,7 @@ def best(
 ) -> Assignment:
     refuse_ranking("ep", over, top)
     done, factors = _propagate(engine, case, options), Factors(engine.graph, case)
-    is_concave = all(isinstance(forms.function, Interval) for forms in done.groups)
-    if is_concave or len(factors.factor) > _MOST_CLIMBED:
+    if is_unimodal(done.given) or len(factors.factor) > _MOST_CLIMBED:
         return best_of(factors, _sharpened(engine, case, done), done.run, asked)
     random = np.random.default_rng(options.seed or 0)
     state = _assignments(done, factors, CLIMBERS, random)
@@ -68,7 +74,11 @@ def best(
 
 def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, count: int) -> Samples:
     """Draws from the Gaussian, moved under the true factors, so that they obey the constraints."""
-    done, factors, random = _propagate(engine, case, options), Factors(engine.graph, case), np.random.default_rng(options.seed)
+    done, factors, random = (
+        _propagate(engine, case, options),
+        Factors(engine.graph, case),
+        np.random.default_rng(options.seed),
+    )
     state, run = _assignments(done, factors, whole_islands(count), random), done.run
     is_possible = settle(factors, state, options, random)
     chosen = np.argsort(~is_possible, kind="stable")[:count]

@@ -78,7 +78,9 @@ class Factorised:
 
         is_shared = given.free & (number < 0)
         self._shared, columns = np.flatnonzero(is_shared), np.cumsum(is_shared) - 1
-        moved, kept = (np.flatnonzero(is_shared[column] & each[row]) for each in (absorbed >= 0, absorbed < 0))
+        moved, kept = (
+            np.flatnonzero(is_shared[column] & each[row]) for each in (absorbed >= 0, absorbed < 0)
+        )
         whose = absorbed[row[moved]]
         self._rest = _Matrix(whose, columns[column[moved]], weight[moved], (len(own), len(self._shared)))
         self._matrix, place = _merged(
@@ -102,7 +104,9 @@ class Factorised:
         shift = np.concatenate([self._targets, *(each.shift.ravel() for each in sites)]) / softening
         shift -= precision * self._offset
         totals, cavities, change = self._variances(precision)
-        step, left = _conjugate_gradients(matrix, precision, shift - precision * matrix.times(self._mean), _REDUCTION)
+        step, left = _conjugate_gradients(
+            matrix, precision, shift - precision * matrix.times(self._mean), _REDUCTION
+        )
         self._mean = self._mean + step
         error = max(change, left * float(abs(step * np.sqrt(totals)).max(initial=0)))
 
@@ -119,10 +123,16 @@ class Factorised:
         variances[self._private] = np.maximum(alone - explained, 1e-16 * alone) / self._pivot**2
 
         # Bethe's estimate of the log determinant.
-        log_det = np.log(narrowing).sum() - np.log(cavities * totals[matrix.column]).sum() + np.log(totals).sum()
-        log_volume = (self._given.free.sum() * math.log(2 * math.pi) - log_det) / 2 - np.log(abs(self._pivot)).sum()
+        log_det = (
+            np.log(narrowing).sum() - np.log(cavities * totals[matrix.column]).sum() + np.log(totals).sum()
+        )
+        log_volume = (self._given.free.sum() * math.log(2 * math.pi) - log_det) / 2 - np.log(
+            abs(self._pivot)
+        ).sum()
         pieces = np.split((spread / narrowing)[gaussian:], np.cumsum([f * d for f, d in self._shapes]))
-        covariances = [each.reshape(f, d, 1) * np.eye(d) for each, (f, d) in zip(pieces, self._shapes, strict=False)]
+        covariances = [
+            each.reshape(f, d, 1) * np.eye(d) for each, (f, d) in zip(pieces, self._shapes, strict=False)
+        ]
         return Fit(mean, variances, covariances, float(log_volume), error)
 
     def _variances(self, precision: Floats) -> tuple[Floats, Floats, float]:
@@ -145,7 +155,7 @@ class Factorised:
         return totals, cavities, changes[-1]
 
     def _require_anchored(self, precision: Floats, totals: Floats) -> None:
-        """Messages give finite variances even where the posterior has none; but there a solve loses a part."""
+        """Messages give finite variances even where the posterior has none, but a solve loses a part."""
         matrix, is_alone = self._matrix, np.diff(self._start) == 1
         if matrix.by_column((precision * is_alone)[matrix.row] * matrix.weight**2).all():
             return
@@ -157,7 +167,7 @@ class Factorised:
 
 
 def _all_rows(given: Conditioned, groups: Sequence[Forms]) -> tuple[_Matrix, Floats]:
-    """The Gaussian factors' rows and then the forms, over the free variables; and the targets of the first."""
+    """The Gaussian factors' rows and then the forms, over the free variables; and those rows' targets."""
     stacks = [(block.scope, block.matrix) for block in given.gaussians]
     stacks += [(forms.scope, forms.weights) for forms in groups]
     entries, first = [], 0
@@ -165,7 +175,9 @@ def _all_rows(given: Conditioned, groups: Sequence[Forms]) -> tuple[_Matrix, Flo
         shape = len(scope), *weights.shape[1:]
         acts = (weights != 0) & given.free[scope][:, None]
         factor, row, position = np.nonzero(acts)
-        entries.append((first + factor * shape[1] + row, scope[factor, position], np.broadcast_to(weights, shape)[acts]))
+        entries.append(
+            (first + factor * shape[1] + row, scope[factor, position], np.broadcast_to(weights, shape)[acts])
+        )
         first += shape[0] * shape[1]
     row, column, weight = map(np.concatenate, zip(*entries, strict=True))
     matrix = _merged(row, column, weight, (first, len(given.free)))[0]
@@ -178,7 +190,9 @@ def _all_rows(given: Conditioned, groups: Sequence[Forms]) -> tuple[_Matrix, Flo
     return matrix, np.concatenate([np.empty(0), *targets])
 
 
-def _conjugate_gradients(matrix: _Matrix, precision: Floats, pulls: Floats, goal: float) -> tuple[Floats, float]:
+def _conjugate_gradients(
+    matrix: _Matrix, precision: Floats, pulls: Floats, goal: float
+) -> tuple[Floats, float]:
     """Solves A' diag(precision) A x = A' pulls. Also gives the share of the residual that is left."""
     scale = 1 / matrix.by_column(matrix.weight**2 * precision[matrix.row])
     residual, found = matrix.transposed_times(pulls), np.zeros(len(scale))

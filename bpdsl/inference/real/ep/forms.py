@@ -71,12 +71,18 @@ def find_forms(given: Conditioned) -> list[Forms]:
         lower, upper = allowed_ranges(ranges, len(given.free))
         ids = np.unique(np.concatenate([block.scope for block in ranges]))
         last = next((each for each in ranges[::-1] if (lower >= upper)[each.scope].any()), ranges[0])
-        blocks.append(IntervalBlock(last.title, ids[:, None], [[1]], lower[ids], upper[ids], location=last.location))
+        blocks.append(
+            IntervalBlock(last.title, ids[:, None], [[1]], lower[ids], upper[ids], location=last.location)
+        )
     with np.errstate(all="ignore"):
         return [
             forms
             for block in blocks
-            for forms in (_of_interval(block, given) if isinstance(block, IntervalBlock) else _of_expression(block, given))
+            for forms in (
+                _of_interval(block, given)
+                if isinstance(block, IntervalBlock)
+                else _of_expression(block, given)
+            )
         ]
 
 
@@ -86,10 +92,14 @@ def _of_interval(block: IntervalBlock, given: Conditioned) -> Iterator[Forms]:
     lower, upper, acts = block.lower - known, block.upper - known, weights[:, 0].any(axis=1)
     width = np.broadcast_to(block.upper - block.lower, len(block))
     if not np.where(acts, width > 0, (lower < 0) & (upper > 0)).all():
-        raise ImpossibleEvidence("the constraints are impossible: no value satisfies them (Z = 0)", block.location)
+        raise ImpossibleEvidence(
+            "the constraints are impossible: no value satisfies them (Z = 0)", block.location
+        )
     if acts.any():
         scope = block.scope[acts]
-        yield Forms(block, scope, weights[acts], scope[:, :0], Interval(lower[acts], upper[acts], width[acts]))
+        yield Forms(
+            block, scope, weights[acts], scope[:, :0], Interval(lower[acts], upper[acts], width[acts])
+        )
 
 
 def _of_expression(block: ExpressionBlock, given: Conditioned) -> Iterator[Forms]:
@@ -103,7 +113,9 @@ def _of_expression(block: ExpressionBlock, given: Conditioned) -> Iterator[Forms
         offsets[..., column] = values[node]
         for k, slope in gradients[node].items():
             slopes[..., column, k] = slope
-    rows = _on_free(np.nan_to_num(slopes, posinf=0, neginf=0).reshape(len(block), -1, scope.shape[1]), scope, given)
+    rows = _on_free(
+        np.nan_to_num(slopes, posinf=0, neginf=0).reshape(len(block), -1, scope.shape[1]), scope, given
+    )
     basis, ranks = _basis(rows)
     idle = np.flatnonzero(ranks == 0)  # any form will do for these
     basis[idle, 0, given.free[scope[idle]].argmax(axis=1)], ranks[idle] = 1.0, 1

@@ -62,4 +62,5 @@ class Correlated:
             sandwich(forms.weights, found.local_covariances(scope))
             for forms, scope in zip(self._groups, self._scopes, strict=True)
         ]
-        return Fit(found.mean, found.variances, covariances, found.log_z - found.log_peak, 0.0, found)
+        log_volume = found._replace(log_peak=0.0).log_z
+        return Fit(found.mean, found.variances, covariances, log_volume, 0.0, found)

@@ -6,6 +6,7 @@ stalls, it goes on with those held at 0, which still matches the means.
 """
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -40,22 +41,27 @@ _ROUNDING = 1e-5  # a residual below this that stops falling is noise
 _UNBOUNDED = 1e24  # growth of a variance
 _PATIENCE = 30  # iterations without progress
 _SHORTEST_STEP = 1e-3
+_LONG_MOVE = 3.0  # standard deviations
 _WORST_QUADRATURE = 0.02
 
 
 def untreatable(groups: list[Forms]) -> LimitError | None:
     for forms in groups:
         if forms.needs_quadrature and forms.dimensions not in RULES:
-            return _refusal(forms, f"depends on {forms.dimensions} real quantities, and ep integrates over {max(RULES)}")
+            return _refusal(
+                forms, f"depends on {forms.dimensions} real quantities, and ep integrates over {max(RULES)}"
+            )
     return None
 
 
 def _refusal(forms: Forms, fault: str) -> LimitError:
-    return LimitError(f"the factor {forms.block.title} {fault}", forms.block.location, "use the method particles")
+    return LimitError(
+        f"the factor {forms.block.title} {fault}", forms.block.location, "use the method particles"
+    )
 
 
 class Propagation:
-    """`start` is a guess at the means. `power` is that of the expression factors, and may have `sites` to go on from."""
+    """`start` is a guess at the means, and `sites` one at the sites. Expressions are raised to `power`."""
 
     def __init__(
         self,
@@ -74,6 +80,7 @@ class Propagation:
         self.discrete: Posterior | None = None
         self.discrete_model = given.engine, given.case
         self._log_sites = self._quadrature_error = 0.0
+        self._last_move = np.zeros(len(start))
         with np.errstate(all="ignore"):
             self._begin(start, sites)
             self.run = self._iterate()
@@ -88,7 +95,10 @@ class Propagation:
     def _begin(self, start: Floats, sites: list[Sites] | None) -> None:
         def weak(precision: float) -> list[Sites]:
             return [
-                Sites(np.tile(precision * np.eye(each.dimensions), (len(each.scope), 1, 1)), precision * each.at(start))
+                Sites(
+                    np.tile(precision * np.eye(each.dimensions), (len(each.scope), 1, 1)),
+                    precision * each.at(start),
+                )
                 for each in self.groups
             ]
 
@@ -102,7 +112,9 @@ class Propagation:
 
     def _iterate(self) -> Run:
         options, history = self.options, []
-        accuracy = max((RULES[each.dimensions].accuracy for each in self.groups if each.needs_quadrature), default=0)
+        accuracy = max(
+            (RULES[each.dimensions].accuracy for each in self.groups if each.needs_quadrature), default=0
+        )
         longest = step = 1 - (options.damping or 0.0)
         widest, before = _UNBOUNDED * self.fit.variances.max(), None
         least, progressed, reason = math.inf, 0, ""
@@ -111,13 +123,23 @@ class Propagation:
             residual = max(float(abs(changes).max(initial=0)), self.fit.error)
             if options.history:
                 free_energy = -(self.log_z or 0.0)
-                history.append(Sweep(iteration, residual, float(abs(changes).sum()) / max(len(changes), 1), free_energy, residual))
+                history.append(
+                    Sweep(
+                        iteration,
+                        residual,
+                        float(abs(changes).sum()) / max(len(changes), 1),
+                        free_energy,
+                        residual,
+                    )
+                )
             if options.progress:
                 options.progress(iteration, options.max_iter)
             if residual < 0.8 * least:
                 least, progressed = residual, iteration
             is_noise = residual < max(_ROUNDING, 10 * accuracy) and iteration - progressed >= 5
-            is_settled = residual < max(options.tol, 10 * accuracy * (accuracy < _ROUNDING), accuracy) or is_noise
+            is_settled = (
+                residual < max(options.tol, 10 * accuracy * (accuracy < _ROUNDING), accuracy) or is_noise
+            )
             is_stuck = is_settled or iteration - progressed >= _PATIENCE
             if is_settled and is_proper and options.tol:
                 reason = "converged"
@@ -126,9 +148,15 @@ class Propagation:
             elif iteration == options.max_iter:
                 reason = convergence.MAX_ITER
             elif is_stuck and self._may_widen and options.tol and not _are_positive(self.sites + wanted):
-                self._may_widen, least, progressed, before, step = False, math.inf, iteration, None, longest / 2
+                self._may_widen, least, progressed, before, step = (
+                    False,
+                    math.inf,
+                    iteration,
+                    None,
+                    longest / 2,
+                )
                 continue
-            elif options.tol and iteration - progressed >= 4 * _PATIENCE:
+            elif options.tol and iteration - progressed >= 2 * _PATIENCE:
                 reason = convergence.OSCILLATION if step < longest else convergence.SLOW_PROGRESS
             if reason:
                 break
@@ -157,16 +185,23 @@ class Propagation:
         return Run("ep", backend, False, is_done, iterations, reason, failed, history or None, reason=note)
 
     def _advance(self, wanted: list[Sites], step: float) -> None:
+        """Like Newton's method, a full update can overshoot further each time; so a long move is held
+        to less than the last one if it turns back, and to a few times that one otherwise."""
+        sites, fit = self.sites, self.fit
         while step >= _SHORTEST_STEP:
-            sites = [
+            tried = [
                 Sites(*(a + step * (b - a) for a, b in zip(old, new, strict=True)))
-                for old, new in zip(self.sites, wanted, strict=True)
+                for old, new in zip(sites, wanted, strict=True)
             ]
-            try:
-                self.fit, self.sites = self._solver.fit(sites), sites
-                return
-            except Improper:
-                step /= 2
+            step /= 2
+            with suppress(Improper):
+                self.fit, self.sites = self._solver.fit(tried), tried
+                scale = np.where(self.given.free, np.maximum(fit.variances, self.fit.variances) ** -0.5, 0.0)
+                move, last = (self.fit.mean - fit.mean) * scale, self._last_move * scale
+                allowed = (0.5 if move @ last < 0 else 16.0) * (last @ last)
+                if abs(move).max() < _LONG_MOVE or not 0 < allowed < move @ move:
+                    break
+        self._last_move = self.fit.mean - fit.mean
 
     def _update(self) -> tuple[list[Sites], Floats, bool]:
         """The matching sites, how far they are from these, and whether every cavity is a density."""
@@ -175,7 +210,9 @@ class Propagation:
             for forms, covariance, sites in zip(self.groups, self.fit.covariances, self.sites, strict=True)
         ]
         wanted, changes = [], [np.empty(0)]
-        for forms, cavity, tilted, old in zip(self.groups, cavities, self._tilted(cavities), self.sites, strict=True):
+        for forms, cavity, tilted, old in zip(
+            self.groups, cavities, self._tilted(cavities), self.sites, strict=True
+        ):
             if self._solver.is_factorised:
                 tilted = tilted._replace(covariance=tilted.covariance * np.eye(forms.dimensions))
             terms = np.einsum("fdk,fdk,fk->fd", forms.weights, forms.weights, self.fit.variances[forms.scope])
@@ -189,7 +226,7 @@ class Propagation:
         return wanted, np.concatenate(changes), all(each.is_proper.all() for each in cavities)
 
     def _tilted(self, cavities: list[Cavity]) -> list[Moments]:
-        """A factor's masses by assignment are its table in the discrete model, whose beliefs then mix them."""
+        """A factor's masses by assignment are its table in the discrete model, whose beliefs mix them."""
         found, tables = [], {}
         self._log_sites, self._quadrature_error = sum(each.log_scale for each in cavities), 0.0
         for g, (forms, cavity) in enumerate(zip(self.groups, cavities, strict=True)):
@@ -215,7 +252,9 @@ class Propagation:
         engine, case, graph = self.given.engine, self.given.case, self.given.engine.graph
         soft = tuple(Unary(each.scope[:, 0], each.values[None], True) for each in tables if each.arity == 1)
         if joining := [each for each in tables if each.arity > 1]:
-            engine = Engine(FactorGraph(graph.variables, (*graph.blocks, *joining), graph.observed, name=graph.name))
+            engine = Engine(
+                FactorGraph(graph.variables, (*graph.blocks, *joining), graph.observed, name=graph.name)
+            )
         self.discrete_model = engine, Case(case.observed, case.soft + soft, case.values)
         asked = Queries(np.flatnonzero(~graph.variables.is_real))
         self.discrete = part = single.infer(*self.discrete_model, asked, inner_options(self.options), False)
@@ -229,12 +268,17 @@ class Propagation:
 
 def inner_options(options: Options) -> Options:
     """For the discrete part."""
-    return Options(memory=options.memory, threads=options.threads, seed=options.seed or 0, deadline=options.deadline)
+    return Options(
+        memory=options.memory, threads=options.threads, seed=options.seed or 0, deadline=options.deadline
+    )
 
 
 def _are_positive(sites: list[Sites]) -> bool:
     return all(
-        (diagonal(each.precision) if each.precision.shape[1] == 1 else np.linalg.eigvalsh(each.precision)).min() >= 0
+        (
+            diagonal(each.precision) if each.precision.shape[1] == 1 else np.linalg.eigvalsh(each.precision)
+        ).min()
+        >= 0
         for each in sites
     )
 

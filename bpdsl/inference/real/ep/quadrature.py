@@ -63,7 +63,9 @@ def mixed(owner: Ints, parts: Moments, count: int) -> Moments:
         return sums.reshape(count, *values.shape[1:])
 
     mean = average(parts.mean)
-    return Moments(top + np.log(totals), mean, average(parts.covariance + outer_square(parts.mean - mean[owner])))
+    return Moments(
+        top + np.log(totals), mean, average(parts.covariance + outer_square(parts.mean - mean[owner]))
+    )
 
 
 def integrate(integrand: Integrand, count: int, dimensions: int) -> tuple[Moments, float]:
@@ -88,7 +90,8 @@ def integrate(integrand: Integrand, count: int, dimensions: int) -> tuple[Moment
 def _by_halving(integrand: Integrand, functions: Ints, dimensions: int) -> tuple[Moments, float]:
     rule, count, grid = RULES[dimensions], len(functions), _chebyshev_grid(dimensions)
     centre, half = (
-        np.tile(_tensor(each, dimensions).T, (count, 1)) for each in (_EDGES[1:] + _EDGES[:-1], np.diff(_EDGES))
+        np.tile(_tensor(each, dimensions).T, (count, 1))
+        for each in (_EDGES[1:] + _EDGES[:-1], np.diff(_EDGES))
     )
     centre, half, owner = centre / 2, half / 2, np.arange(count).repeat(len(centre) // count)
     finished, settled, known = [], np.full(count, -np.inf), np.full(count, -np.inf)
@@ -97,7 +100,9 @@ def _by_halving(integrand: Integrand, functions: Ints, dimensions: int) -> tuple
         nearest = np.square(np.maximum(abs(centre) - half, 0)).sum(axis=1)
         at_most = ceiling - nearest / 2 + np.log(2 * half).sum(axis=1)
         matters = ~(at_most < known[owner] - 40)
-        owner, centre, half, ceiling, at_most = (each[matters] for each in (owner, centre, half, ceiling, at_most))
+        owner, centre, half, ceiling, at_most = (
+            each[matters] for each in (owner, centre, half, ceiling, at_most)
+        )
         if not len(owner):
             break
         moments, seen, misfits = _apply(integrand, grid, functions[owner], centre, half)
@@ -149,7 +154,9 @@ def _apply(
                 along = abs(cube.swapaxes(1 + axis, -1).reshape(-1, len(grid.tails)) @ grid.tails)
                 misfits[:, axis] = along.reshape(len(cube), -1).mean(axis=1) * 2**dimensions
         log_mass = top + np.log(mass) + np.log(reach / math.sqrt(2 * math.pi)).sum(axis=1)
-        chunks.append((log_mass, middle + reach * mean, covariance * outer_square(reach), logs.max(axis=1), misfits))
+        chunks.append(
+            (log_mass, middle + reach * mean, covariance * outer_square(reach), logs.max(axis=1), misfits)
+        )
     *moments, seen, misfits = map(np.concatenate, zip(*chunks, strict=True))
     return Moments(*moments), seen, misfits
 
@@ -161,7 +168,9 @@ def _tensor(values: Floats, dimensions: int) -> Floats:
 @cache
 def _hermite_grid(nodes: int, dimensions: int) -> _Grid:
     points, weights = np.polynomial.hermite_e.hermegauss(nodes)
-    return _Grid(_tensor(points, dimensions), _tensor(weights * np.exp(points**2 / 2), dimensions).prod(axis=0))
+    return _Grid(
+        _tensor(points, dimensions), _tensor(weights * np.exp(points**2 / 2), dimensions).prod(axis=0)
+    )
 
 
 @cache
@@ -170,4 +179,6 @@ def _chebyshev_grid(dimensions: int) -> _Grid:
     angles = math.pi * orders / orders[-1]
     coefficients = np.linalg.inv(np.cos(np.outer(angles, orders)))  # from the values at the nodes
     weights = 2 / (1 - orders[::2] ** 2) @ coefficients[::2]
-    return _Grid(_tensor(np.cos(angles), dimensions), _tensor(weights, dimensions).prod(axis=0), coefficients[-2:].T)
+    return _Grid(
+        _tensor(np.cos(angles), dimensions), _tensor(weights, dimensions).prod(axis=0), coefficients[-2:].T
+    )

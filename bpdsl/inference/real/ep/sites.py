@@ -1,6 +1,6 @@
 """One site's update: divide it out, multiply the true factor in, and match the moments.
 
-    cavity = q / site,   new site = Gaussian with the moments of (factor * cavity), over the cavity
+cavity = q / site,   new site = Gaussian with the moments of (factor * cavity), over the cavity
 """
 
 from typing import NamedTuple
@@ -52,7 +52,9 @@ def cavity_of(mean: Floats, covariance: Floats, sites: Sites) -> Cavity:
     return Cavity(mean - times(root, place), root, place, share, axes, is_proper)
 
 
-def matched(cavity: Cavity, tilted: Moments, old: Sites, least: Floats, may_widen: bool) -> tuple[Sites, Floats]:
+def matched(
+    cavity: Cavity, tilted: Moments, old: Sites, least: Floats, may_widen: bool
+) -> tuple[Sites, Floats]:
     """The new sites, and by how much they would move the mean and the covariance, in units of q.
 
     No variance of z goes below `least`. Unless `may_widen`, none goes above 1, so no precision is negative.

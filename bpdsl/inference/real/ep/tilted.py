@@ -21,7 +21,9 @@ def tilt(forms: Forms, centre: Floats, root: Floats, power: float) -> tuple[Mome
     function = forms.function
     if isinstance(function, Interval):
         mean, sd = centre[:, 0], root[:, 0, 0]
-        log_mass, shift, variance = truncated((function.lower - mean) / sd, (function.upper - mean) / sd, function.width / sd)
+        log_mass, shift, variance = truncated(
+            (function.lower - mean) / sd, (function.upper - mean) / sd, function.width / sd
+        )
         return Moments(log_mass, shift[:, None], variance[:, None, None]), 0.0
     count = function.offsets.shape[0] * function.offsets.shape[1]
     offsets = (function.offsets + times(function.slopes, centre[:, None])).reshape(count, -1)
@@ -42,14 +44,18 @@ class _Integrand(NamedTuple):
         variables = self.offsets[owner, :, None] + product(self.slopes[owner], points)
         constants = [each.reshape(-1, 1)[owner] for each in self.function.constants]
         values = evaluate(self.function.nodes, list(variables.swapaxes(0, 1)), constants)
-        logs = self._combined(values[self.function.log_weight], [values[each] for each in self.function.residuals])
+        logs = self._combined(
+            values[self.function.log_weight], [values[each] for each in self.function.residuals]
+        )
         return np.where(logs < np.inf, logs, np.full(points[:, 0].shape, -np.inf))
 
     def ceiling(self, owner: Ints, centre: Floats, half: Floats) -> Floats:
         slopes = self.slopes[owner]
         middle, reach = (self.offsets[owner] + times(slopes, centre)).T, times(abs(slopes), half).T
         variables = list(zip(middle - reach, middle + reach, strict=True))
-        spans = enclose(self.function.nodes, variables, [each.ravel()[owner] for each in self.function.constants])
+        spans = enclose(
+            self.function.nodes, variables, [each.ravel()[owner] for each in self.function.constants]
+        )
         least = [magnitude(spans[each])[0] for each in self.function.residuals]
         logs = self._combined(spans[self.function.log_weight][1], least)
         return np.where(np.isnan(logs), -np.inf, logs)

@@ -125,14 +125,20 @@ def _judged(population: Population) -> _Outcome:
     discrete, reals = np.flatnonzero(~factors.is_real), np.flatnonzero(factors.is_real)
     cells = (offsets[discrete, None] + state[discrete].astype(np.int64)) * ISLANDS
     cells += np.arange(count) * ISLANDS // count
-    islands = np.bincount(cells.ravel(), minlength=offsets[-1] * ISLANDS).reshape(-1, ISLANDS) * ISLANDS / count
+    islands = (
+        np.bincount(cells.ravel(), minlength=offsets[-1] * ISLANDS).reshape(-1, ISLANDS) * ISLANDS / count
+    )
     values = islands.mean(axis=1)
     spread = values * (1 - values)
 
     mean = np.where(factors.free[reals], state[reals].mean(axis=1), state[reals, 0])
     deviations = (state[reals] - mean[:, None]).reshape(len(reals), ISLANDS, -1)
     squares, first = np.square(deviations).mean(axis=2), offsets[reals]
-    spread[first], islands[first], islands[first + 1] = squares.mean(axis=1), deviations.mean(axis=2), squares**0.5
+    spread[first], islands[first], islands[first + 1] = (
+        squares.mean(axis=1),
+        deviations.mean(axis=2),
+        squares**0.5,
+    )
     values[first], values[first + 1] = mean, np.sqrt(spread[first])
     errors = islands.std(axis=1, ddof=1) / math.sqrt(ISLANDS)
     sizes = np.where(spread > 0, spread / errors**2, count)

@@ -54,7 +54,9 @@ class _Colour(NamedTuple):
 class Mover:
     """For the `live` variables, under the factors that have `joined`; None stands for all."""
 
-    def __init__(self, factors: Factors, live: Bools, joined: "Bools | None", random: np.random.Generator) -> None:
+    def __init__(
+        self, factors: Factors, live: Bools, joined: "Bools | None", random: np.random.Generator
+    ) -> None:
         self.factors, self.random, self.live = factors, random, np.flatnonzero(live)
         in_play = live[factors.variable] & (True if joined is None else joined[factors.factor])
         self.ids, self._place = np.unique(factors.factor[in_play], return_inverse=True)
@@ -81,14 +83,15 @@ class Mover:
     def _move(self, colour: _Colour, target: Target, state: Floats, logs: Floats) -> None:
         random, (variables, unit, places, owner, scale) = self.random, colour
         shape, old = (len(scale), state.shape[1]), state[variables]
-        chance = random.random(shape)
+        signed = random.uniform(-1, 1, shape)  # units share their partners, so each needs a sign of its own
+        chance = abs(signed)
         is_jump = chance > 1 - _JUMPS
-        step = np.where(is_jump, 1.0, scale[:, None] * np.exp(3 * chance - 1.5))
+        step = np.copysign(np.where(is_jump, 1.0, scale[:, None] * np.exp(3 * chance - 1.5)), signed)
         first, second = self._partners(state.shape[1])
         new = old + step[unit] * (old.take(first, axis=1) - old.take(second, axis=1))
         if len(discrete := np.flatnonzero(~self.factors.is_real[variables])):
             sizes = self.factors.sizes[variables[discrete], None]
-            new[discrete] = np.floor(chance[unit[discrete]] * sizes)
+            new[discrete] = np.floor(chance[unit[discrete]] * sizes) % sizes
         state[variables] = new
         proposed = target.logs(self.ids[places], state)
         accepted = _sums(proposed - logs[places], owner, len(scale)) > -random.standard_exponential(shape)

@@ -53,12 +53,16 @@ class Population:
         self._backward(snapshots)
         self._mix(Mover(factors, factors.free, None, random), _MOST_SWEEPS // 2)
         probes = self.state[:, random.integers(particles, size=(2, _PROBES))]
-        factors.require_defined(np.where(factors.is_real[:, None], 2 * probes[:, 0] - probes[:, 1], probes[:, 0]))
+        factors.require_defined(
+            np.where(factors.is_real[:, None], 2 * probes[:, 0] - probes[:, 1], probes[:, 0])
+        )
 
     def _forward(self, stage: int) -> _Snapshot:
         stages, factors, (_, power, penalty) = self.stages, self.factors, self.target
         self._ancestors, live = np.arange(self.state.shape[1]), stages.live(stage)
-        self._carried = np.flatnonzero(factors.free & (stages.first <= stage) & (stage <= stages.needed_until))
+        self._carried = np.flatnonzero(
+            factors.free & (stages.first <= stage) & (stage <= stages.needed_until)
+        )
         joining, log_weights = stages.joins == stage, np.zeros(self.state.shape[1])
         for draw in stages.draws[stage]:
             ids = draw.ids(factors)
@@ -123,7 +127,9 @@ class Population:
         factors.require_defined(self.state)
         worst = int(ids[(factors.logs(ids, self.state) == -np.inf).sum(axis=1).argmax()])
         if self.trouble:
-            return LimitError(f"the particles had not met the constraints when they were stopped: {self.trouble}")
+            return LimitError(
+                f"the particles had not met the constraints when they were stopped: {self.trouble}"
+            )
         if worst not in factors.factor:
             return impossible(factors.graph, factors.case)
         block = factors.block_of(worst)

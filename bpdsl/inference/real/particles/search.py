@@ -14,7 +14,7 @@ _SWEEPS, _ROUNDS, _DOUBLINGS = 8, 60, 26
 
 @np.errstate(all="ignore")
 def settle(factors: Factors, state: Floats, options: Options, random: np.random.Generator) -> Bools:
-    """Move under the posterior, with ever higher penalties for its zeros. Gives which particles are possible."""
+    """Move under the posterior, with ever higher penalties for its zeros. Gives which escaped them."""
     everything, mover = np.arange(factors.count), Mover(factors, factors.free, None, random)
     target = Target(factors, np.ones(factors.count), np.zeros(factors.count))
     for _ in range(_ROUNDS):
@@ -31,7 +31,7 @@ def settle(factors: Factors, state: Floats, options: Options, random: np.random.
 
 @np.errstate(all="ignore")
 def climb(factors: Factors, state: Floats, options: Options, random: np.random.Generator) -> Floats:
-    """The posterior's power doubles again and again, and each time the better half of an island takes over."""
+    """The posterior's power keeps doubling, and each time the better half of an island takes over."""
     everything, mover = np.arange(factors.count), Mover(factors, factors.free, None, random)
     target = Target(factors, np.ones(factors.count), np.full(factors.count, np.inf))
     found = []
