@@ -1,5 +1,6 @@
 """Queries on a Dask cluster: batches by rows, exact inference by slices, belief propagation by parts."""
 
+from functools import partial
 from typing import Any
 
 from bpdsl.arrays import Ints
@@ -25,33 +26,6 @@ class Cluster(Session):
     propagate = staticmethod(propagate)
 
 
-def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -> Posterior:
-    return _single("infer", engine, case, asked, options)  # type: ignore[no-any-return]
-
-
-def best(
-    engine: Engine,
-    case: Case,
-    asked: Queries | None,
-    options: Options,
-    over: "Ints | None" = None,
-    top: int = 1,
-) -> Assignment:
-    return _single("best", engine, case, asked, options, over, top)  # type: ignore[no-any-return]
-
-
-def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, count: int) -> Samples:
-    return _single("sample", engine, case, asked, options, count)  # type: ignore[no-any-return]
-
-
-def infer_batch(batch: Batch, asked: Queries | None, options: Options) -> Posterior:
-    return answer_in_chunks("infer_batch", batch, asked, options)  # type: ignore[no-any-return]
-
-
-def map_batch(batch: Batch, asked: Queries | None, options: Options, over: "Ints | None") -> Assignment:
-    return answer_in_chunks("map_batch", batch, asked, options, over)  # type: ignore[no-any-return]
-
-
 def _single(
     task: str, engine: Engine, case: Case, asked: Queries | None, options: Options, *rest: Any
 ) -> Any:
@@ -59,3 +33,8 @@ def _single(
     with Cluster(options) as cluster:
         answer = getattr(runner_for(engine, False), task)
         return answer(engine, case, asked, options._replace(cluster=cluster if may_split else None), *rest)
+
+
+# Each takes what its namesake in one process does.
+infer, best, sample = (partial(_single, task) for task in ("infer", "best", "sample"))
+infer_batch, map_batch = (partial(answer_in_chunks, task) for task in ("infer_batch", "map_batch"))

@@ -10,9 +10,9 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any, Self, TypeAlias, TypeVar
 
-import bpdsl
 from bpdsl import jit, limits
 from bpdsl.cluster import parcels
 from bpdsl.cluster.local import connected, import_dask, local_cluster
@@ -174,10 +174,8 @@ class Session:
         def describe(owner: str, version: str, dask_worker: Any = None) -> Any:
             """It travels as code, being nested, and so also runs where bpdsl is lacking."""
             try:
-                import bpdsl
-
-                if bpdsl.__version__ != version:
-                    return f"bpdsl {bpdsl.__version__}"
+                if (own := import_module("bpdsl").__version__) != version:
+                    return f"bpdsl {own}"
                 from bpdsl.cluster.parcels import inventory
                 from bpdsl.limits import free_memory
             except ImportError:
@@ -187,7 +185,7 @@ class Session:
             memory = min(free_memory(), 0.6 * (dask_worker.memory_manager.memory_limit or float("inf")))
             return dask_worker.state.nthreads, memory, inventory(owner)
 
-        client, version, self._threads = self._client, bpdsl.__version__, {}
+        client, version, self._threads = self._client, import_module("bpdsl").__version__, {}
         self._check(())
 
         async def ask() -> Any:

@@ -195,7 +195,7 @@ def plan_in_order(
         memory = options.memory or limits.free_memory()
         cut = within(memory)
     is_shared = False
-    if options.cluster is not None:
+    if options.cluster is not None and not task.kept and not len(task.believed):  # details are not shared
         slots, duration = options.cluster.slots, cut.cost if cut else math.inf
         if duration > _TASK_COST and (first := within(options.cluster.memory)):
             quickest = _quickest(first, deeper(first, work_divided), slots)

@@ -45,6 +45,19 @@ def test_loopy_rows(client):
     assert_same_batch(client, grid(3, 3), likelihood=likelihood, method="bp", max_iter=9, tol=1e-4)
 
 
+def test_samplers_and_bounds_keep_their_figures(client):
+    model, rows = grid(2, 2), {"x[0]": [0, 7, 1, None]}
+    shared, alone = (
+        model.infer_batch(rows, method="gibbs", samples=200, cluster=each) for each in (client, None)
+    )
+    assert_allclose(everything(shared), everything(alone))
+    assert shared.sampling[:4] == alone.sampling[:4] and shared.log_z is alone.log_z is None
+    assert_allclose(shared.sampling.standard_errors, alone.sampling.standard_errors)
+    assert assert_same_batch(client, model, rows, method="mean-field")[0].log_z_kind == "lower bound"
+    shared, alone = (model.map_batch(rows, method="trw", cluster=each) for each in (client, None))
+    assert_allclose(shared.upper_bound, alone.upper_bound)
+
+
 @pytest.mark.parametrize(
     ("source", "values"),
     [
