@@ -26,7 +26,8 @@ def in_examples(tmp_path, monkeypatch):
 @pytest.mark.parametrize("command", COMMANDS + [f"run {path.name}" for path in sorted(EXAMPLES.glob("*.fg"))])
 def test_each_command_succeeds(in_examples, command):
     result = CliRunner().invoke(main, shlex.split(command))
-    assert result.exit_code == 0, result.output
+    may_run_out = "--time-limit" in command  # it counts from the start of this process
+    assert result.exit_code in ((0, 3) if may_run_out else (0,)), result.output
 
 
 def test_the_readme_shows_the_example_and_its_output(in_examples):
