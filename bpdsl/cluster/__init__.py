@@ -3,17 +3,14 @@
 from functools import partial
 from typing import Any
 
-from bpdsl.arrays import Ints
 from bpdsl.cluster.local import local_cluster
 from bpdsl.cluster.propagation import propagate
 from bpdsl.cluster.rows import answer_in_chunks, runner_for
 from bpdsl.cluster.session import Session
 from bpdsl.cluster.slices import SharedSolver
-from bpdsl.inference.batch.outcome import Batch
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import EXACT_METHODS, Options
-from bpdsl.inference.results import Assignment, Posterior, Samples
 from bpdsl.ir import Queries
 
 __all__ = ["Session", "best", "infer", "infer_batch", "local_cluster", "map_batch", "sample"]
