@@ -1,6 +1,9 @@
 import io
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas
 import pytest
@@ -114,3 +117,12 @@ def test_colour_only_on_a_terminal(monkeypatch, is_terminal, no_colour, is_colou
     monkeypatch.setenv("TERM", "xterm")
     say("a.fg:1:2: error: wrong\nhelp: mend it")
     assert stream.getvalue().count("\x1b[0m") == 2 * is_coloured
+
+
+def test_the_manual_runs_as_written(bpdsl):
+    shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
+    manual = (ROOT / "docs" / "pictures.md").read_text("utf-8")
+    for command in re.findall(r"(?m)^bpdsl (.*)", manual):
+        bpdsl(command)
+        assert Path(command.split()[-1]).stat().st_size > 1000
+    exec(re.search(r"(?s)```python\n(.*?)```", manual)[1], {})
