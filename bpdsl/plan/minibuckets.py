@@ -37,7 +37,7 @@ class JoinGraph(NamedTuple):
 
 @jit.kernel
 def split_buckets(reduced: Reduced, order: Ints, most: int, sends: bool) -> JoinGraph:
-    """Unless the clusters `send`, their messages have no axes."""
+    """Unless the clusters `send`, each has one leaf, and a message with no axes."""
     n, leaves = len(order), len(reduced.leaves)
     most_clusters = len(reduced.axes) + 1
     sizes, rank_of = jit.ints(n, 0), jit.ints(n, 0)
@@ -75,6 +75,7 @@ def split_buckets(reduced: Reduced, order: Ints, most: int, sends: bool) -> Join
             while tensor >= 0:
                 if tensors[tensor, LAST] - tensors[tensor, FIRST] == arity:
                     home = _best_home(sizes, axes, tensors[tensor], scopes, opened, most, merged)
+                    home = home if sends else opened
                     if home == opened:
                         scopes[home, -1], members[home], opened = 0, 0, opened + 1
                     scopes[home, -1] = _union(axes, tensors[tensor], scopes[home], merged)

@@ -22,7 +22,7 @@ from tests.oracle import SHARED_DATA, needs_shared_data
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RING = (
-    "var x[6] : bool\nfor i in range(6) { factor f = exp(0.3 * i * (x[i] == x[(i + 1) % 6]) + 0.2 * x[i]) }"
+    "var x[6] : bool\nfor i in range(6) { factor f = exp(0.3 * (i + 1) * (x[i] == x[(i + 1) % 6]) + 0.2 * x[i]) }"
 )
 
 

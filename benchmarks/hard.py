@@ -1,0 +1,117 @@
+"""The UAI 2014 instances, against their published answers. The score is that of the UAI 2022 competition."""
+
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+import time
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+
+import bpdsl
+from benchmarks import harness
+from bpdsl.formats.data import read_evidence
+from bpdsl.inference.options import APPROXIMATE_METHODS
+
+LIMITS = "--time-limit", "20", "--memory", "8G"
+SECONDS_EACH = 2  # per method and instance, in the table of methods
+
+
+def hard_marginals():
+    print(f"\nrun {' '.join(LIMITS)}\n{'':24}{'score':>7}{'log10 Z off':>13}{'s':>7}{'GB':>6}  method")
+    scores = defaultdict(list)
+    for name, model, evidence in _instances("mar/*", "pr/*"):
+        answer, seconds, peak = _command("run", model, evidence)
+        error = answer["log_z"] / math.log(10) - _log10_z(evidence)
+        score = "-"
+        if evidence.with_suffix(".MAR").exists():
+            found = _score({key: list(each.values()) for key, each in answer["marginals"].items()}, evidence)
+            assert found > 99.9 or not answer["exact"]
+            scores[_family(name)].append(found)
+            score = f"{found:.1f}"
+        print(f"{name:24}{score:>7}{error:13.4f}{seconds:7.1f}{peak:6.1f}  {_method(answer)}", flush=True)
+    if scores:
+        families = ", ".join(f"{family} {mean(each):.1f}" for family, each in scores.items())
+        print(f"mean {mean(score for each in scores.values() for score in each):.1f}; {families}")
+
+
+def hard_optima():
+    print(f"\nmap {' '.join(LIMITS)}\n{'':24}{'log10 short':>12}{'log10 gap':>11}{'s':>7}{'GB':>6}  method")
+    rows = [line.split("\t") for line in (harness.DATA / "uai" / "best_map.tsv").read_text().splitlines()[1:]]
+    known = {name: float(score) for name, score, _ in rows}
+    for name, model, evidence in _instances(*known):
+        answer, seconds, peak = _command("map", model, evidence)
+        short, gap = known[name] - answer["log_score"] / math.log(10), answer.get("gap", 0) / math.log(10)
+        assert gap >= short - 1e-5
+        print(f"{name:24}{short:12.4f}{gap:11.3f}{seconds:7.1f}{peak:6.1f}  {_method(answer)}", flush=True)
+
+
+def hard_methods():
+    """Also checks every bound."""
+    warnings.simplefilter("ignore", bpdsl.ConvergenceWarning)
+    results = defaultdict(lambda: defaultdict(list))
+    methods = "bp", *APPROXIMATE_METHODS, "auto"
+    for index, (name, path, evidence) in enumerate(_instances("mar/*")):
+        for method in methods:
+            model, log_z = bpdsl.load(path), _log10_z(evidence) * math.log(10)
+            options = {"method": method, "time_limit": SECONDS_EACH, "backend": "numba"}
+            if not index:  # load the kernels
+                model.infer(read_evidence(evidence), **options | {"time_limit": None})
+            seconds, post = harness.once(lambda: model.infer(read_evidence(evidence), **options))  # noqa: B023
+            sign = {"upper bound": 1, "lower bound": -1}.get(post.log_z_kind, 0)
+            assert post.log_z is None or sign * (post.log_z - log_z) > -1e-5 * (abs(log_z) + 10)
+            marginals = {each: post[each].probs for each in post}
+            results[method][_family(name)].append((_score(marginals, evidence), seconds))
+    families = list(results["bp"])
+    print(f"\nScore (seconds), with a limit of {SECONDS_EACH} s\n| Family | {' | '.join(methods)} |")
+    for family in [*families, "All"]:
+        cells = []
+        for method in methods:
+            rows = [row for each in families if family in (each, "All") for row in results[method][each]]
+            cells.append("{:.0f} ({:.2f})".format(*np.mean(rows, axis=0)))
+        print(f"| {family} | {' | '.join(cells)} |")
+
+
+def _instances(*patterns):
+    folder = harness.DATA / "uai"
+    for evidence in (path for pattern in patterns for path in sorted(folder.glob(f"{pattern}.uai.evid"))):
+        name, model = str(evidence.relative_to(folder)).split(".")[0], evidence.with_suffix("")
+        if harness.wanted(name):
+            yield name, model if model.exists() else Path(f"{model}.gz"), evidence
+
+
+def _command(command, model, evidence):
+    """The answer, the seconds and the peak gigabytes of a whole process."""
+    words = [sys.executable, "-m", "bpdsl", command, model, "--evidence-file", evidence, "--format", "json"]
+    started = time.perf_counter()
+    with subprocess.Popen([*words, *LIMITS], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        text, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
+    return json.loads(text), time.perf_counter() - started, usage.ru_maxrss / 2**20
+
+
+def _score(marginals, evidence):
+    numbers, ours, uniform = iter(evidence.with_suffix(".MAR").read_text().split()[1:]), 0.0, 0.0
+    for variable in range(int(next(numbers))):
+        truth = np.sqrt([float(next(numbers)) for _ in range(int(next(numbers)))])
+        if f"x{variable}" in marginals:
+            ours += np.linalg.norm(np.sqrt(marginals[f"x{variable}"]) - truth)
+            uniform += np.linalg.norm(len(truth) ** -0.5 - truth)
+    return max(100 * (1 - ours / uniform), 0.0)
+
+
+def _log10_z(evidence):
+    return float(evidence.with_suffix(".PR").read_text().split()[1])
+
+
+def _family(name):
+    return re.search(r"/([A-Za-z]+)", name)[1]
+
+
+def _method(answer):
+    return answer["method"] + ", exact" * answer["exact"]
