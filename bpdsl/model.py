@@ -2,10 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from bpdsl.errors import BatchWarning, ConvergenceWarning, DataError, UsageError
 from bpdsl.inference import single
 from bpdsl.inference.case import Case, read_case, read_queries, read_rows
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.options import Options, parse_options, whole_number
+from bpdsl.inference.options import Options, parse_options, refuse_unused, whole_number
 from bpdsl.inference.results import Assignment, Comparison, Explanation, Posterior, Result, Samples
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import parse_size
@@ -28,6 +28,19 @@ Named: TypeAlias = Mapping[str, Any] | None
 Query: TypeAlias = Queries | str | Iterable[str] | None
 Path: TypeAlias = str | os.PathLike[str]
 R = TypeVar("R", bound=Result)
+
+
+class _Runner(Protocol):
+    """A module with the functions of `inference.single`."""
+
+    infer: Callable[..., Posterior]
+    best: Callable[..., Assignment]
+    sample: Callable[..., Samples]
+
+
+class _BatchRunner(Protocol):
+    infer_batch: Callable[..., Posterior]
+    map_batch: Callable[..., Assignment]
 
 
 class Model:
@@ -100,8 +113,8 @@ class Model:
     ) -> Posterior:
         """Marginals and log Z."""
         model, case, asked = self._question(evidence, likelihood, query, data)
-        settings = parse_options(options)
-        return _warned(self._runner(settings).infer(model._engine, case, asked, settings))  # type: ignore[no-any-return]
+        settings = self._settings(options)
+        return _warned(self._runner(settings).infer(model._engine, case, asked, settings))
 
     def map(
         self,
@@ -117,10 +130,9 @@ class Model:
         """The most probable assignment, or the `top` best. With `over`, the rest is summed out."""
         model, case, asked = self._question(evidence, likelihood, query, data)
         top = whole_number("top", top, 1)
-        settings = parse_options(options)
-        return _warned(
-            self._runner(settings).best(model._engine, case, asked, settings, model._ids(over), top)
-        )  # type: ignore[no-any-return]
+        settings = self._settings(options)
+        runner = self._runner(settings)
+        return _warned(runner.best(model._engine, case, asked, settings, model._ids(over), top))
 
     def sample(
         self,
@@ -134,8 +146,8 @@ class Model:
     ) -> Samples:
         """Draws from the posterior, exact where that fits. They repeat only under the same `seed`."""
         model, case, asked = self._question(evidence, likelihood, query, data)
-        settings, n = parse_options(options), whole_number("n", n, 0)
-        return _warned(self._runner(settings).sample(model._engine, case, asked, settings, n))  # type: ignore[no-any-return]
+        settings, n = self._settings(options), whole_number("n", n, 0)
+        return _warned(self._runner(settings).sample(model._engine, case, asked, settings, n))
 
     def infer_batch(
         self,
@@ -148,8 +160,8 @@ class Model:
     ) -> Posterior:
         """A query per row of a dict of columns or a DataFrame. Every array's first axis is the row."""
         batch, asked = self._rows(rows, likelihood, data), read_queries(self._graph.variables, query)
-        settings = parse_options(options)
-        return _warned(self._runner(settings, True).infer_batch(batch, asked, settings))  # type: ignore[no-any-return]
+        settings = self._settings(options)
+        return _warned(self._batch_runner(settings).infer_batch(batch, asked, settings))
 
     def map_batch(
         self,
@@ -163,8 +175,8 @@ class Model:
     ) -> Assignment:
         """The most probable assignment for each row."""
         batch, asked = self._rows(rows, likelihood, data), read_queries(self._graph.variables, query)
-        settings = parse_options(options)
-        return _warned(self._runner(settings, True).map_batch(batch, asked, settings, self._ids(over)))  # type: ignore[no-any-return]
+        settings = self._settings(options)
+        return _warned(self._batch_runner(settings).map_batch(batch, asked, settings, self._ids(over)))
 
     def compare(
         self,
@@ -204,7 +216,8 @@ class Model:
         """What `infer` would cost and which method it would pick; with `plan`, the elimination steps too."""
         module = "bpdsl.inference.real" if self._graph.variables.has_reals else "bpdsl.inference.explain"
         _, case, asked = self._question(evidence, likelihood, query, None)
-        return import_module(module).explain(self._engine, case, asked, parse_options(options), plan)  # type: ignore[no-any-return]
+        explain: Callable[..., Explanation] = import_module(module).explain
+        return explain(self._engine, case, asked, self._settings(options), plan)
 
     def save(self, path: Path) -> list[str]:
         """Write the model in the format that the extension names. Gives notes on what it could not keep."""
@@ -213,25 +226,41 @@ class Model:
         return write_model(self._graph, path, self._files)
 
     def draw(
-        self, path: Path | None = None, evidence: Named = None, *, view: str = "factor-graph"
+        self,
+        path: Path | None = None,
+        evidence: Named = None,
+        *,
+        view: str = "factor-graph",
+        around: str | Iterable[str] | None = None,
     ) -> "Picture":
         """A picture, which a notebook shows; with `path`, it is also saved as .svg or .png."""
         from bpdsl.report.notebook import draw
 
-        return draw(self._engine, read_case(self._graph, evidence, None), view, path, self._files)
+        return draw(self._engine, read_case(self._graph, evidence, None), view, path, self._files, around)
 
     def _repr_html_(self) -> str:
         from bpdsl.report.notebook import model_html
 
         return model_html(self._engine)
 
-    def _runner(self, options: Options, is_batch: bool = False) -> Any:
-        """The module that answers: each has the same functions."""
+    def _settings(self, given: Mapping[str, Any]) -> Options:
+        options = parse_options(given)
+        if given:
+            refuse_unused(options, self._graph.variables.has_reals)
+        return options
+
+    def _runner(self, options: Options) -> _Runner:
+        return cast("_Runner", self._special_module(options) or single)
+
+    def _batch_runner(self, options: Options) -> _BatchRunner:
+        return cast(
+            "_BatchRunner", self._special_module(options) or import_module("bpdsl.inference.batch.answers")
+        )
+
+    def _special_module(self, options: Options) -> object:
         if options.cluster is not None:
             return import_module("bpdsl.cluster")
-        if self._graph.variables.has_reals:
-            return import_module("bpdsl.inference.real")
-        return import_module("bpdsl.inference.batch.answers") if is_batch else single
+        return import_module("bpdsl.inference.real") if self._graph.variables.has_reals else None
 
     def _question(
         self, evidence: Named, likelihood: Named, query: Query, data: Named

@@ -77,6 +77,13 @@ class Options(NamedTuple):
 
 NAMES = tuple(name for name in Options._fields if name != "deadline")
 DEFAULTS = Options()
+_ONLY_FOR = {
+    "weight": ("fractional",),
+    "max_cluster": ("join-graph", "importance", "trw"),
+    "proposal": ("importance",),
+    "samples": ("gibbs", "importance", "particles"),
+    "chains": ("gibbs",),
+}
 _PLAIN = frozenset((str, int, float, bool))
 _CHOICES = {"method": METHODS, "schedule": SCHEDULES, "stop": STOPS, "proposal": PROPOSALS}
 
@@ -119,6 +126,18 @@ def _check_backend(options: Options) -> None:
     if options.method in OTHER_METHODS + REAL_METHODS:
         hint = "it runs auto, exact, junction-tree, elimination and bp; leave the backend out for the others"
         raise UsageError(f"the backend {options.backend} does not run the method {options.method}", hint=hint)
+
+
+def refuse_unused(options: Options, has_reals: bool) -> None:
+    """An option that the method would ignore is a mistake."""
+    for name, methods in _ONLY_FOR.items():
+        is_used = options.method in methods or (has_reals and name == "samples" and options.method == "auto")
+        if getattr(options, name) != getattr(DEFAULTS, name) and not is_used:
+            raise UsageError(
+                f"{name} is not used by the method {options.method}", hint=f"it is for {listing(methods)}"
+            )
+    if isinstance(options.init, Mapping) and not has_reals:
+        raise UsageError("init gives starting values of real variables, and this model has none")
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

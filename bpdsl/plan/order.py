@@ -68,7 +68,7 @@ def search(problem: Problem, phase: Ints, first: Order, most_cost: float, runs: 
 
 
 class Attempts:
-    """Sweeps, then each heuristic, then randomised orders: from scratch, and reworking the best one's end."""
+    """Sweeps, then each heuristic, then randomised orders."""
 
     def __init__(self, problem: Problem, phase: Ints, first: Order, most_cost: float) -> None:
         self._problem, self._phase, self._most_cost = problem, phase, most_cost

@@ -149,7 +149,8 @@ def test_few_effective_samples_are_a_failure():
 @pytest.mark.parametrize("method", ["conditioning", "importance"])
 @pytest.mark.parametrize("graph", GRAPHS[:8])
 def test_samples_follow_the_posterior(graph, method):
-    draws = bpdsl.Model(graph).sample(4000, method=method, seed=1, max_cluster=4)
+    size = 4 if method == "importance" else None
+    draws = bpdsl.Model(graph).sample(4000, method=method, seed=1, max_cluster=size)
     joint = enumerate_joint(graph)[0]
     assert draws.exact == (method == "conditioning")
     assert joint[tuple(draws.codes.T)].min() > 0
