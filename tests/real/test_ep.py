@@ -247,6 +247,19 @@ def test_faults_are_errors_at_their_line():
     assert ep("var x : real\nx ~ normal(1, 1)\nfactor f = x\nobserve x > 0").converged
 
 
+def test_auto_goes_on_to_particles_where_ep_only_settles_by_holding_its_sites():
+    source = """let y = [-3.1, -2.2, -2.6, -3.4, 2.8, 3.3, 2.1, 3.0]
+    var mu[2] : real
+    var z[8] : bool
+    mu ~ normal(0, 5)
+    for i in range(8) { z[i] ~ bernoulli(0.5); y[i] ~ normal(mu[1] if z[i] else mu[0], 0.5) }
+    """
+    model = bpdsl.compile(source)
+    assert "held at 0" in model.infer(method="ep").reason
+    post = model.infer(samples=4000)
+    assert post.method == "particles" and (post["mu[0]"].samples > 0).mean() == pytest.approx(0.5, abs=0.1)
+
+
 def test_a_run_that_stops_early_has_failed():
     model = bpdsl.compile(GAMES, league(1, 6, 30))
     for options in ({"max_iter": 2}, {"time_limit": 1e-9}):

@@ -23,7 +23,8 @@ def truncated(lower: Floats, upper: Floats, width: Floats) -> Floats:
     """Rows of log Z, mean and variance. `width` is upper - lower, with the digits that those have lost."""
     jit.expect(1e-5 * len(lower))
     moments = np.empty((3, len(lower)))
-    _truncate(*(np.clip(each, -_FAR, _FAR) for each in (lower, upper, width)), moments)
+    lower, upper, width = np.clip([lower, upper, width], -_FAR, _FAR)
+    _truncate(lower, upper, width, moments)
     return moments
 
 

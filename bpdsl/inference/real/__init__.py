@@ -9,7 +9,7 @@ from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.real import gaussian
-from bpdsl.inference.real.routing import Route, choose
+from bpdsl.inference.real.routing import SITES_HELD, Route, choose
 from bpdsl.inference.results import Assignment, Posterior, Samples
 from bpdsl.ir import Queries
 
@@ -71,10 +71,10 @@ def _answer(
             raise
         except BpdslError:
             raise refusal from None
-    if not first.failed or options.time_left() <= 0:
+    if not (first.failed or SITES_HELD in first.reason) or options.time_left() <= 0:
         return first
     try:
-        second = by("particles", f"ep did not converge: {first.stop_reason}")
+        second = by("particles", f"ep did not converge: {first.stop_reason}" if first.failed else SITES_HELD)
     except BpdslError:
         return first
     return first if second.failed else second

@@ -55,12 +55,7 @@ def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -
 
 
 def best(
-    engine: Engine,
-    case: Case,
-    asked: Queries | None,
-    options: Options,
-    over: "Ints | None" = None,
-    top: int = 1,
+    engine: Engine, case: Case, asked: Queries | None, options: Options, over: "Ints | None", top: int
 ) -> Assignment:
     refuse_ranking("ep", over, top)
     done, factors = _propagate(engine, case, options), Factors(engine.graph, case)

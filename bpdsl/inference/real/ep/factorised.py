@@ -51,7 +51,9 @@ class _Matrix(NamedTuple):
 def _merged(row: Ints, column: Ints, weight: Floats, shape: tuple[int, int]) -> tuple[_Matrix, Ints]:
     """In order and without repeats; and where each entry went."""
     keys, place = np.unique(row * shape[1] + column, return_inverse=True)
-    return _Matrix(keys // shape[1], keys % shape[1], np.bincount(place, weight), shape), place
+    return _Matrix(
+        keys // shape[1], keys % shape[1], np.bincount(place, weight).astype(np.float64), shape
+    ), place
 
 
 class Factorised:
@@ -62,7 +64,9 @@ class Factorised:
         matrix, targets = _all_rows(given, groups)
         row, column, weight, (rows, count) = matrix
         in_site = row >= len(targets)
-        is_private = (np.bincount(column, minlength=count) == 2) & (matrix.by_column(in_site + 0.0) == 1)
+        is_private = (np.bincount(column, minlength=count) == 2) & (
+            matrix.by_column(in_site.astype(np.float64)) == 1
+        )
         own = np.flatnonzero(is_private[column] & ~in_site)
         own = own[np.unique(row[own], return_index=True)[1]]
         self._private, self._pivot, self._target = column[own], weight[own], targets[row[own]]

@@ -6,6 +6,7 @@ stalls, it goes on with those held at 0, which still matches the means.
 """
 
 import math
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -29,6 +30,7 @@ from bpdsl.inference.real.ep.sites import Cavity, cavity_of, matched
 from bpdsl.inference.real.ep.tilted import tilt
 from bpdsl.inference.real.gaussian import has_discrete_part
 from bpdsl.inference.real.matrices import diagonal
+from bpdsl.inference.real.routing import SITES_HELD
 from bpdsl.inference.real.solver import Improper, unanchored
 from bpdsl.inference.results import Posterior, Run, Sweep
 from bpdsl.ir import FactorGraph, Queries, TableBlock
@@ -137,9 +139,7 @@ class Propagation:
             if residual < 0.8 * least:
                 least, progressed = residual, iteration
             is_noise = residual < max(_ROUNDING, 10 * accuracy) and iteration - progressed >= 5
-            is_settled = (
-                residual < max(options.tol, 10 * accuracy * (accuracy < _ROUNDING), accuracy) or is_noise
-            )
+            is_settled = residual < max(options.tol, accuracy) or is_noise
             is_stuck = is_settled or iteration - progressed >= _PATIENCE
             if is_settled and is_proper and options.tol:
                 reason = "converged"
@@ -179,7 +179,7 @@ class Propagation:
         if self._solver.is_factorised:
             note = "correlations would cost too much, so ep's messages are fully factorised"
         elif not self._may_widen:
-            note = "ep held negative site precisions at 0, so its sds may be too small"
+            note = SITES_HELD
         failed = not is_done and (self.options.tol > 0 or reason != convergence.MAX_ITER)
         backend = "numba" if jit.compiled else "numpy"
         return Run("ep", backend, False, is_done, iterations, reason, failed, history or None, reason=note)
@@ -267,10 +267,9 @@ class Propagation:
 
 
 def inner_options(options: Options) -> Options:
-    """For the discrete part."""
-    return Options(
-        memory=options.memory, threads=options.threads, seed=options.seed or 0, deadline=options.deadline
-    )
+    """For the discrete part, which must answer even in the iteration that passes the deadline."""
+    deadline = max(options.deadline, time.monotonic() + 1)
+    return Options(memory=options.memory, threads=options.threads, seed=options.seed or 0, deadline=deadline)
 
 
 def _are_positive(sites: list[Sites]) -> bool:

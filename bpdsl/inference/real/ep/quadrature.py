@@ -60,7 +60,7 @@ def mixed(owner: Ints, parts: Moments, count: int) -> Moments:
     def average(values: Floats) -> Floats:
         columns = np.nan_to_num(values.reshape(len(owner), -1).T * shares)
         sums = np.stack([np.bincount(owner, column, count) for column in columns], axis=-1)
-        return sums.reshape(count, *values.shape[1:])
+        return np.asarray(sums, np.float64).reshape(count, *values.shape[1:])
 
     mean = average(parts.mean)
     return Moments(

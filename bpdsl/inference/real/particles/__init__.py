@@ -40,12 +40,7 @@ def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -
 
 
 def best(
-    engine: Engine,
-    case: Case,
-    asked: Queries | None,
-    options: Options,
-    over: "Ints | None" = None,
-    top: int = 1,
+    engine: Engine, case: Case, asked: Queries | None, options: Options, over: "Ints | None", top: int
 ) -> Assignment:
     refuse_ranking("particles", over, top)
     population, run, _ = _simulate(engine.graph, case, options)

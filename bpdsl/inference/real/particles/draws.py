@@ -35,7 +35,7 @@ class FromFactor(NamedTuple):
         state[variables] = 0.0
         at_zero, slopes = self._affine(factors, state)
         precision = product(transposed(slopes), slopes)
-        is_usable = np.isfinite(precision).all(axis=(-2, -1))
+        is_usable = np.asarray(np.isfinite(precision).all(axis=(-2, -1)))
         is_usable[is_usable] = np.linalg.slogdet(precision[is_usable])[0] > 0
         covariance = inverse(np.where(is_usable[..., None, None], precision, np.eye(len(self.positions))))
         mean = np.nan_to_num(-times(covariance, times(transposed(slopes), at_zero)), posinf=0, neginf=0)

@@ -129,7 +129,8 @@ class Mover:
             number = np.cumsum(chosen) - 1
             places, where = np.unique(place[chosen[unit]], return_index=True)
             own, owner = number[units[chosen[units]]], number[unit[chosen[unit]][where]]
-            colours.append(_Colour(variables[chosen[units]], own, places, owner, np.bincount(own) ** -0.5))
+            scale = 1 / np.sqrt(np.bincount(own).astype(np.float64))
+            colours.append(_Colour(variables[chosen[units]], own, places, owner, scale))
             rank[chosen] = -1
         return colours
 
@@ -138,7 +139,9 @@ def _sums(rows: Floats, owner: Ints, count: int) -> Floats:
     if count == 1:
         return np.asarray(rows.sum(axis=0, keepdims=True))
     cells = owner[:, None] * rows.shape[1] + np.arange(rows.shape[1])
-    return np.asarray(np.bincount(cells.ravel(), rows.ravel(), count * rows.shape[1])).reshape(count, -1)
+    return np.asarray(np.bincount(cells.ravel(), rows.ravel(), count * rows.shape[1]), np.float64).reshape(
+        count, -1
+    )
 
 
 def _correlations(before: Floats, after: Floats) -> Floats:
