@@ -14,7 +14,7 @@ from bpdsl.inference.bp import propagate
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
-from bpdsl.limits import require_memory
+from bpdsl.limits import fits, require_memory
 from bpdsl.plan.blocks import Blocks, Buckets, find_block, join
 from bpdsl.plan.incidence import breadth_first
 from bpdsl.plan.simplify import Request, simplify
@@ -24,12 +24,16 @@ NO_SUMS, NO_DRAWS = np.empty(0), np.empty((0, 0), np.int32)
 _NONE = np.empty(0, bool)
 _BLOCK_ENTRIES = 2e5  # clusters may be as large as keeps a block about this size
 _LARGEST_CLUSTER = 2**12
-_WHOLE_CLUSTER, _WHOLE_ENTRIES = 2**16, 2**21  # a model this small is one block
-_MOST_ENTRIES = 2**24  # of a block, beyond a few per variable
+_WHOLE_CLUSTER = 2**18
+_WHOLE_ENTRIES, _MOST_ENTRIES = 2**24, 2**20  # of a lone block and of any other, beyond a few per variable
 _MOST_BLOCKS = 6  # of a sweep
-_SEARCH_EDGES = 2e6  # the search for a possible assignment looks at about so many, for each chain
+_SEARCH_WORK, _FEWEST_SEARCH_STEPS, _MOST_SEARCH_STEPS = 4e8, 20, 300  # for one possible assignment
 _FIRM, _LAX = 1e4, 4.0  # what a broken constraint costs in that search, as a log
 _NOVELTY = 2.0  # and what a new state gains
+
+
+def _bytes(blocks: Blocks) -> float:
+    return 8.0 * (blocks.most_entries + blocks.most_messages + blocks.widest)
 
 
 class BlockSampler:
@@ -39,10 +43,10 @@ class BlockSampler:
         self._engine, self._case, self._options = engine, case, options
         flat = engine.flat
         self._factors = factors = flat.factors
-        self._edges = len(factors.edges.scope)
+        self.edge_count = len(factors.edges.scope)
         require_memory(
             f"the method {options.method}",
-            120.0 * self._edges + 24 * flat.pool.first_entry[-1],
+            120.0 * self.edge_count + 24 * flat.pool.first_entry[-1],
             options.memory,
         )
         self.target = Target(factors, flat.pool.facts.start, flat.pool.logs, self._priors())
@@ -62,7 +66,7 @@ class BlockSampler:
     def _priors(self) -> Floats:
         """The likelihoods, and zero for each state that the evidence and the tables' zeros rule out."""
         flat, starts, count = self._engine.flat, self._factors.state_start, len(self._factors.sizes)
-        jit.expect(self._edges * 1e-5)
+        jit.expect(self.edge_count * 1e-5)
         request = Request(self._case.observed, np.ones(count, bool), _NONE, _NONE, True, 1)
         problem = simplify(flat.factors, flat.pool.facts, flat.pool.scaled, request)
         if problem.log_constant == -math.inf:
@@ -78,7 +82,7 @@ class BlockSampler:
     def _first_limit(self) -> float:
         """Large enough for any pair, and for any table with zeros, since those trap single variables."""
         if self._options.max_cluster:
-            return float(min(self._options.max_cluster, _MOST_ENTRIES))
+            return float(min(self._options.max_cluster, _WHOLE_ENTRIES))
         facts = self._engine.flat.pool.facts
         hard = np.diff(facts.start)[facts.has_zero].max(initial=1)
         pair = min(int(self._factors.sizes[~self.is_fixed].max(initial=1)) ** 2, _LARGEST_CLUSTER)
@@ -88,16 +92,14 @@ class BlockSampler:
     def whole(self) -> Blocks | None:
         """One block of everything, if that is cheap."""
         limit = self._limit
-        if not self._options.max_cluster and self._free * 4 < _WHOLE_ENTRIES:
-            limit = max(limit, _WHOLE_CLUSTER)
+        if not self._options.max_cluster and self._free < _MOST_ENTRIES // 16:
+            limit = max(4 * limit, _WHOLE_CLUSTER)
         found = find_block(self._factors, self.is_fixed, np.arange(len(self.is_fixed)), limit)
         if len(found.cluster_sizes) < self._free:
             return None
         blocks = self._joined([found])
-        is_cheap = blocks.widest <= self._limit or blocks.most_entries <= _WHOLE_ENTRIES
-        if not is_cheap or not self._fits(blocks):
+        if blocks.most_entries > _WHOLE_ENTRIES + 16 * self._free or not self._has_room(blocks):
             return None
-        self.require_room(blocks)
         if self.run(blocks, self.extreme(False), np.random.default_rng(0)) == -math.inf:
             raise impossible(self._engine.graph, self._case)
         return blocks
@@ -106,11 +108,16 @@ class BlockSampler:
         return join(self._factors, found, np.empty(0, np.int64) if alone is None else alone)
 
     def _fits(self, blocks: Blocks) -> bool:
-        return blocks.most_entries <= _MOST_ENTRIES + 16 * self._free
+        most = _WHOLE_ENTRIES if self._options.max_cluster else _MOST_ENTRIES
+        return blocks.most_entries <= most + 16 * self._free
+
+    def _has_room(self, blocks: Blocks) -> bool:
+        return fits(_bytes(blocks), self._options.memory)
 
     def require_room(self, blocks: Blocks, at_once: int = 1) -> None:
-        size = 8.0 * at_once * (blocks.most_entries + blocks.most_messages + blocks.widest)
-        require_memory("a block of variables", size, self._options.memory, "lower max_cluster")
+        require_memory(
+            "a block of variables", at_once * _bytes(blocks), self._options.memory, "lower max_cluster"
+        )
 
     def new_sweep(self, random: "np.random.Generator") -> Blocks:
         """Random blocks that between them hold every free variable."""
@@ -126,7 +133,7 @@ class BlockSampler:
         count, edges = len(wanted), self._factors.edges
         if self.is_hard and random.random() < 0.5:
             roots = np.append(random.choice(np.flatnonzero(wanted)), np.arange(count))
-            jit.expect(self._edges * 2e-6)
+            jit.expect(self.edge_count * 2e-6)
             nearest, key = breadth_first(edges, roots, self.is_fixed, count), np.zeros(count)
             key[nearest] = np.linspace(0.0, 1.0, len(nearest)) - wanted[nearest] * 0.5
         else:
@@ -164,6 +171,11 @@ class BlockSampler:
         uniforms = random.random((len(kept), len(blocks.entries)))
         jit.expect(blocks.work * 3e-7 * (len(kept) if len(blocks.first) > 2 else 1) + uniforms.size * 4e-6)
         return run_chain(target or self.target, blocks, uniforms, state, sums, kept, draws)
+
+    def fill_fixed(self, probabilities: Floats, count: int) -> None:
+        """No block holds a fixed variable. Write the marginals of those among the first `count`."""
+        entries = self._factors.state_start[:count] + self.extreme(False)[:count]
+        probabilities[entries[self.is_fixed[:count]]] = 1.0
 
     def extreme(self, is_last: bool) -> Ints:
         """Each variable's first possible state, or its last."""
@@ -204,15 +216,20 @@ class BlockSampler:
             return True
         marked, fewest, stale = np.zeros(len(state), np.int64), math.inf, 0
         firm, lax = self._softened(_FIRM), self._softened(_LAX)
-        for step in range(int(min(max(_SEARCH_EDGES / (self._edges + 1), 40), 300))):
-            jit.expect(self._edges * 2e-6)
+        work = 0.0
+        for step in range(_MOST_SEARCH_STEPS):
+            jit.expect(self.edge_count * 2e-6)
             broken = mark_violated(self.target, state, marked)
             wanted = marked.astype(bool) & ~self.is_fixed
-            if not wanted.any() or (step and self._options.time_left() <= 0):
+            is_spent = (
+                step >= _FEWEST_SEARCH_STEPS and work > _SEARCH_WORK
+            ) or self._options.time_left() <= 0
+            if not wanted.any() or (step and is_spent):
                 break
             fewest, stale = min(fewest, broken), stale + 1 if broken >= fewest else 0
             blocks = self.whole or self._joined([self._block(random, wanted)])
             self.require_room(blocks)
+            work += blocks.work + 200 * self.edge_count
             self.run(
                 blocks, state, random, target=self.target if self.whole else lax if stale % 6 == 5 else firm
             )

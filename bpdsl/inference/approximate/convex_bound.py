@@ -16,8 +16,6 @@ from bpdsl.inference.options import Options
 from bpdsl.plan.messages import MessageLayout
 
 _MOST_STEPS = 2000
-_ACCURACY = 0.03  # the inconsistency left, over the square of the beliefs' change: F falls by about that
-_LOOSEST = 1e-5
 _LONGEST_STEP = 5.0  # on logs
 _FLOOR = 1e-12  # a smaller probability is preconditioned as this
 
@@ -89,11 +87,9 @@ class ConvexBound:
         product = self._priors + (self._degree - 1) * anchor
         missing = self._shared(product - self._factors.by_state(cavities))
         dual = self._evaluate(self._live(cavities + self._at_messages(missing)))
-        anchored = self._at_messages(np.exp(anchor) * self._possible)
         for _ in range(_MOST_STEPS):
             inconsistency = float(abs(dual.gradient).max())
-            change = float(abs(dual.mean - anchored).max())
-            is_finished = inconsistency < max(min(_ACCURACY * change**2, _LOOSEST), 0.3 * options.tol, 1e-13)
+            is_finished = inconsistency < max(0.1 * options.tol, 1e-13)
             if is_finished or -dual.value > ceiling or options.time_left() <= 0:
                 break
             dual = self._improved(dual)
