@@ -24,8 +24,9 @@ NO_SUMS, NO_DRAWS = np.empty(0), np.empty((0, 0), np.int32)
 _NONE = np.empty(0, bool)
 _BLOCK_ENTRIES = 2e5  # clusters may be as large as keeps a block about this size
 _LARGEST_CLUSTER = 2**12
-_WHOLE_CLUSTER = 2**18
-_WHOLE_ENTRIES, _MOST_ENTRIES = 2**24, 2**20  # of a lone block and of any other, beyond a few per variable
+_WHOLE_CLUSTER = 2**22
+_MOST_ENTRIES = 2**24  # of a block, beyond a few per variable
+_FEW_VARIABLES = 2**16  # up to which a lone block may have larger clusters
 _MOST_BLOCKS = 6  # of a sweep
 _SEARCH_WORK, _FEWEST_SEARCH_STEPS, _MOST_SEARCH_STEPS = 4e8, 20, 300  # for one possible assignment
 _FIRM, _LAX = 1e4, 4.0  # what a broken constraint costs in that search, as a log
@@ -61,6 +62,7 @@ class BlockSampler:
             flat.pool.facts.has_zero[factors.table[np.diff(factors.edges.scope_start) > 1]].any()
         )
         self._free = int((~self.is_fixed).sum())
+        self._is_large_and_soft = self._free > _FEW_VARIABLES and not self.is_hard  # planning would not pay
         self._limit = self._first_limit()
 
     def _priors(self) -> Floats:
@@ -82,7 +84,7 @@ class BlockSampler:
     def _first_limit(self) -> float:
         """Large enough for any pair, and for any table with zeros, since those trap single variables."""
         if self._options.max_cluster:
-            return float(min(self._options.max_cluster, _WHOLE_ENTRIES))
+            return float(min(self._options.max_cluster, _MOST_ENTRIES))
         facts = self._engine.flat.pool.facts
         hard = np.diff(facts.start)[facts.has_zero].max(initial=1)
         pair = min(int(self._factors.sizes[~self.is_fixed].max(initial=1)) ** 2, _LARGEST_CLUSTER)
@@ -91,14 +93,16 @@ class BlockSampler:
     @cached_property
     def whole(self) -> Blocks | None:
         """One block of everything, if that is cheap."""
+        if self._is_large_and_soft and self._engine.forest is None:
+            return None
         limit = self._limit
-        if not self._options.max_cluster and self._free < _MOST_ENTRIES // 16:
-            limit = max(4 * limit, _WHOLE_CLUSTER)
+        if not self._options.max_cluster and self._free < _FEW_VARIABLES:
+            limit = max(limit, _WHOLE_CLUSTER)
         found = find_block(self._factors, self.is_fixed, np.arange(len(self.is_fixed)), limit)
         if len(found.cluster_sizes) < self._free:
             return None
         blocks = self._joined([found])
-        if blocks.most_entries > _WHOLE_ENTRIES + 16 * self._free or not self._has_room(blocks):
+        if not self._fits(blocks):
             return None
         if self.run(blocks, self.extreme(False), np.random.default_rng(0)) == -math.inf:
             raise impossible(self._engine.graph, self._case)
@@ -108,11 +112,9 @@ class BlockSampler:
         return join(self._factors, found, np.empty(0, np.int64) if alone is None else alone)
 
     def _fits(self, blocks: Blocks) -> bool:
-        most = _WHOLE_ENTRIES if self._options.max_cluster else _MOST_ENTRIES
-        return blocks.most_entries <= most + 16 * self._free
-
-    def _has_room(self, blocks: Blocks) -> bool:
-        return fits(_bytes(blocks), self._options.memory)
+        return blocks.most_entries <= _MOST_ENTRIES + 16 * self._free and fits(
+            _bytes(blocks), self._options.memory
+        )
 
     def require_room(self, blocks: Blocks, at_once: int = 1) -> None:
         require_memory(
@@ -123,7 +125,8 @@ class BlockSampler:
         """Random blocks that between them hold every free variable."""
         found: list[Buckets] = []
         is_held = self.is_fixed.copy()
-        while len(found) < _MOST_BLOCKS and not is_held.all():
+        most = 2 if self._is_large_and_soft else _MOST_BLOCKS
+        while len(found) < most and not is_held.all() and self._options.time_left() > 0:
             found.append(self._block(random, ~is_held))
             is_held[found[-1].variables] = True
         return self._joined(found, np.flatnonzero(~is_held))
@@ -204,7 +207,7 @@ class BlockSampler:
         state[:count] = np.where(is_allowed, best[2], state[:count])
         if count < len(state):
             is_known = self.is_fixed | (np.arange(len(state)) < count)
-            links = find_block(self._factors, is_known, np.arange(len(state)), max(self._limit, 2**12))
+            links = find_block(self._factors, is_known, np.arange(len(state)), _MOST_ENTRIES)
             self.run(self._joined([links]), state, random, target=self._softened(_FIRM))
         return state
 
