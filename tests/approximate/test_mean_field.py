@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import bpdsl
+from bpdsl.inference.approximate import blocks
 from bpdsl.ir import FactorGraph, TableBlock
 from tests.approximate.small_models import everything, infer, ising, libdai_row, noisy_ors, parity_checks
 from tests.engine.graphs import fold, random_graph, random_network, table, variables
@@ -38,8 +39,8 @@ def test_the_bound_is_finite_and_is_that_of_the_beliefs(spread):
 def test_each_belief_is_the_best_given_the_others_with_folds_in_any_order(damping):
     for seed in range(8):
         rng, sizes = np.random.default_rng(seed), [2, 3, 2, 3, 2, 2]
-        blocks = [fold(rng, sizes, rng.permutation(6)[:width], f"f{width}", 1) for width in (6, 5, 3)]
-        graph = FactorGraph(variables(sizes), [*blocks, table(rng, sizes, [4, 1, 3, 0])])
+        folds = [fold(rng, sizes, rng.permutation(6)[:width], f"f{width}", 1) for width in (6, 5, 3)]
+        graph = FactorGraph(variables(sizes), [*folds, table(rng, sizes, [4, 1, 3, 0])])
         post = infer(graph, method="mean-field", damping=damping)
         product, scores = product_of(post), log_joint(graph)
         assert post.log_z == pytest.approx(bound_of(product, scores))
@@ -67,11 +68,13 @@ def test_joints_are_products_and_a_result_is_a_start():
     assert again.iterations == 1 and everything(again) == pytest.approx(everything(post))
 
 
-def test_no_bound_is_given_where_no_possible_assignment_is_found():
+def test_no_bound_is_given_where_no_possible_assignment_is_found(monkeypatch):
     """Three colours cannot colour four neighbours, and clusters of pairs cannot prove that."""
     pairs = [[a, b] for a in range(4) for b in range(a)]
     graph = FactorGraph(variables([3] * 4), [TableBlock("differ", pairs, 1 - np.eye(3)[None])])
-    post = infer(graph, method="mean-field", max_cluster=9)
+    for limit in ("_LARGEST_CLUSTER", "_WHOLE_CLUSTER"):
+        monkeypatch.setattr(blocks, limit, 9)
+    post = infer(graph, method="mean-field")
     assert post.log_z is None and post.failed
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from bpdsl import jit
 from bpdsl.arrays import Floats
 from bpdsl.backends.protocol import Backend, Sweeper, Until
-from bpdsl.backends.registry import DEFAULT_BACKENDS, choose_backend
+from bpdsl.backends.registry import choose_backend
 from bpdsl.backends.semirings import Ring
 from bpdsl.errors import UsageError
 from bpdsl.inference.bp import Propagation
@@ -16,8 +16,6 @@ from bpdsl.plan.messages import MessageLayout
 
 def use_loops(options: Options) -> None:
     """These methods have scalar kernels only, which `numba` compiles from the start."""
-    if options.backend not in DEFAULT_BACKENDS:
-        raise UsageError(f"the method {options.method} does not run on the backend {options.backend}")
     choose_backend(options.backend, 0.0, options.device)
 
 
