@@ -6,6 +6,7 @@ There is no peer here. The last column shows whether the time grows faster than 
 import math
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -174,9 +175,7 @@ def growth():
     for name, usual, make, work in _jobs():
         if wanted(name):
             work(make(usual))  # loads the kernels
-            times = [
-                once(lambda each=make(size), work=work: work(each))[0] for size in (9, usual, 10 * usual)
-            ]  # noqa: B008
+            times = [once(partial(work, make(size)))[0] for size in (9, usual, 10 * usual)]
             print(
                 f"{name:28}{usual:11,}{''.join(f'{each:9.3f}' for each in times)}{times[2] / times[1]:8.1f}",
                 flush=True,

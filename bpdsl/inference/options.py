@@ -79,7 +79,7 @@ NAMES = tuple(name for name in Options._fields if name != "deadline")
 DEFAULTS = Options()
 _ONLY_FOR = {
     "weight": ("fractional",),
-    "max_cluster": ("join-graph", "importance", "trw"),
+    "max_cluster": ("join-graph", "importance", "gibbs", "trw"),
     "proposal": ("importance",),
     "samples": ("gibbs", "importance", "particles"),
     "chains": ("gibbs",),
