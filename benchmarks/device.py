@@ -5,14 +5,9 @@ import torch
 import bpdsl
 from benchmarks import harness
 from benchmarks.harness import timed
-from benchmarks.scale import GRID, noise
+from benchmarks.scale import GRID, least_bytes, noise
 
 SWEEPS = 20
-
-
-def least_bytes(side):
-    """Of a sweep, counted as `bandwidth` does."""
-    return 4 * side * (side - 1) * (3 * 16 + 12) + side * side * (3 * 16 + 16)
 
 
 def _copy_rate(name):

@@ -44,9 +44,13 @@ def grid():
     print(f"{whole / tenth:.1f} times a grid a tenth the size; {peak:.0f} MB at the peak")
 
 
-def bandwidth():
-    """Of the least that a sweep has to move: each message read twice and written once, each belief written
+def least_bytes(side):
+    """The least that a sweep has to move: each message read twice and written once, each belief written
     and read once, and each prior and index read once."""
+    return 4 * side * (side - 1) * (3 * 16 + 12) + side * side * (3 * 16 + 16)
+
+
+def bandwidth():
     halves = [(np.ones(50_000_000), np.ones(50_000_000)) for _ in range(2)]
     with ThreadPoolExecutor(2) as pool:
         machine = (
@@ -56,8 +60,8 @@ def bandwidth():
     for side in (1000, 3163):
         model = bpdsl.compile(GRID, {"noisy": noise(side)})
         short, long = (timed(lambda: model.infer(method="bp", tol=0, max_iter=n).run)[0] for n in (2, 22))  # noqa: B023
-        sweep, variables, edges = (long - short) / 20, side * side, 4 * side * (side - 1)
-        rate = (edges * (3 * 16 + 12) + variables * (3 * 16 + 16)) / sweep
+        sweep, variables = (long - short) / 20, side * side
+        rate = least_bytes(side) / sweep
         print(f"{variables:12,} variables {1e3 * sweep:8.1f} ms {rate / 1e9:6.1f} GB/s {rate / machine:5.0%}")
 
 

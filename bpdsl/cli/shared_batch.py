@@ -1,4 +1,4 @@
-"""`--batch` with `--cluster`: this process reads the rows, and the workers answer and spell them."""
+"""`--batch` with `--cluster`: this process cuts the file, and the workers read, answer and spell its rows."""
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -9,6 +9,7 @@ from typing import Any
 from bpdsl.cli.question import Question
 from bpdsl.cluster import Session
 from bpdsl.formats.data.batch import Chunk
+from bpdsl.formats.data.batch_sources import Lines
 from bpdsl.inference.options import parse_options
 from bpdsl.report import spelt
 from bpdsl.report.output import Page, SpeltPage
@@ -19,28 +20,32 @@ _PIECES_PER_SLOT = 4  # of the whole file, at least
 def shared_pages(
     answer: Callable[[Question, Chunk], Page],
     question: Question,
-    chunks: Iterable[tuple[Chunk, Question]],
+    chunks: Iterable[tuple[Chunk | Lines, Question]],
+    read: Callable[[str], Chunk | None] | None,
     format: str,
 ) -> Generator[tuple[Page | SpeltPage, int, float | None]]:
     """Each page, its rows, and the share of the file that has been read. Closing it stops a local cluster."""
     with Session(parse_options(question.options)) as session:
         settings = session.worker_settings()
 
-        def calls() -> Iterator[tuple[Chunk, dict[str, Any]]]:
+        def calls() -> Iterator[tuple[Chunk | str, float | None, dict[str, Any]]]:
             before = 0.0
             for chunk, own in chunks:
                 share, before = (chunk.done or 1.0) - before, chunk.done or 0.0
-                count = max(min(math.ceil(share * _PIECES_PER_SLOT * session.slots), chunk.rows), 1)
+                rows = len(chunk.lines) if isinstance(chunk, Lines) else chunk.rows
+                count = max(min(math.ceil(share * _PIECES_PER_SLOT * session.slots), rows), 1)
                 options = own.options | settings
                 if "time_limit" in options:
                     options["time_limit"] *= min(session.slots / count, 1)
-                for first, last in pairwise(chunk.rows * index // count for index in range(count + 1)):
-                    yield _piece(chunk, first, last), options
+                for first, last in pairwise(rows * index // count for index in range(count + 1)):
+                    yield _piece(chunk, first, last), chunk.done, options
 
-        yield from session.in_order(partial(_on_worker, answer, question, format), calls())
+        yield from filter(None, session.in_order(partial(_on_worker, answer, question, read, format), calls()))
 
 
-def _piece(chunk: Chunk, first: int, last: int) -> Chunk:
+def _piece(chunk: Chunk | Lines, first: int, last: int) -> Chunk | str:
+    if isinstance(chunk, Lines):
+        return "".join(chunk.lines[first:last])
     evidence, likelihood, data = (
         {name: column[first:last] for name, column in columns.items()}
         for columns in (chunk.evidence, chunk.likelihood, chunk.data)
@@ -55,8 +60,11 @@ def _piece(chunk: Chunk, first: int, last: int) -> Chunk:
 def _on_worker(
     answer: Callable[[Question, Chunk], Page],
     question: Question,
+    read: Any,
     format: str,
-    chunk: Chunk,
+    piece: Chunk | str,
+    done: float | None,
     options: dict[str, Any],
-) -> tuple[Page | SpeltPage, int, float | None]:
-    return spelt(answer(question._replace(options=options), chunk), format), chunk.rows, chunk.done
+) -> tuple[Page | SpeltPage, int, float | None] | None:
+    chunk = read(piece) if isinstance(piece, str) else piece
+    return chunk and (spelt(answer(question._replace(options=options), chunk), format), chunk.rows, done)

@@ -17,8 +17,7 @@ from bpdsl.arrays import Array, Ints, ranges, reduce_rows
 from bpdsl.ir import FoldBlock, TableBlock
 from bpdsl.plan.groups import FoldGroup, TableGroup
 from bpdsl.plan.incidence import breadth_first
-from bpdsl.plan.messages import Group, MessageLayout
-from bpdsl.plan.messages import _operations as operations
+from bpdsl.plan.messages import Group, MessageLayout, factor_operations
 
 _VARIABLE_COST = 4  # of a belief's update, in a sweep's operations
 _COPY_COST = 400  # of exchanging a variable's messages, likewise
@@ -114,7 +113,7 @@ def _cut(layout: MessageLayout, scopes: list[Ints], weights: Sequence[int]) -> l
     shift = max(count.bit_length() - 16, 0)
     work = np.full(((count - 1) >> shift) + 1, float(_VARIABLE_COST << shift))
     for group, last in zip(layout.groups, lasts, strict=True):
-        work += np.bincount(last >> shift, minlength=len(work)) * float(operations(group))
+        work += np.bincount(last >> shift, minlength=len(work)) * float(factor_operations(group))
     before = np.append(0.0, work.cumsum())
     bins = np.unique(
         [0, *np.searchsorted(before, before[-1] * np.cumsum(weights)[:-1] / sum(weights)), len(work)]

@@ -82,7 +82,7 @@ class MessageLayout:
         self.log_scale = sum(group.log_scale for group in self.groups)
         self.edge_count = sum(group.scope.size for group in self.groups)
         # Of one sweep with no shortcuts.
-        self.operations = sum(len(group.scope) * _operations(group) for group in self.groups)
+        self.operations = sum(len(group.scope) * factor_operations(group) for group in self.groups)
         self.bytes = 8 * (self.entries + 3 * int(self.state_start[-1])) + 12 * self.edge_count
         self.bytes += sum(
             8 * group.logs.shape[1] * (len(group.scope) if len(group.logs) > 1 else 1)
@@ -180,7 +180,7 @@ def group_of(groups: Ints, factor: int) -> int:
     return low
 
 
-def _operations(group: Group) -> int:
+def factor_operations(group: Group) -> int:
     if group.fold is None:
         return int(2 * group.logs.shape[1])
     return int(3 * group.fold[[INPUTS, WIDEST, BRANCHES, RUNNING]].prod())

@@ -2,13 +2,14 @@
 
 import math
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpdsl.errors import DataError, EvidenceError, listing
-from bpdsl.formats.data.batch_sources import Slab, as_values, open_source
+from bpdsl.formats.data.batch_sources import Delimited, Lines, Slab, as_values, open_source
 from bpdsl.formats.data.cells import from_values, values_of
 from bpdsl.formats.data.common import fold, pick
 from bpdsl.formats.data.names import Names, Target, respell
@@ -116,18 +117,43 @@ class Batch:
 
     def chunks(self, result_width: int = 0) -> Iterator[Chunk]:
         """The rows, as many at a time as fit in bounded memory with `result_width` numbers for each."""
-        source = self._source
-        wanted = [*self._inputs, *self._copied]
-        shapes = [source.shapes[position] for position in wanted]
-        width = result_width + sum(_UNKNOWN_WIDTH if shape is None else math.prod(shape) for shape in shapes)
-        cells = min(_CELLS_PER_CHUNK, (self._memory or 2**62) // _BYTES_PER_CELL)
-        rows = max(1, min(cells // max(width, 1), _MOST_ROWS))
         is_empty = True
-        for slab in source.slabs(rows, wanted, bool(self._copied)):
+        for slab in self._source.slabs(self._rows_at_once(result_width), *self._wanted()):
             is_empty = False
             yield self._chunk(slab)
         if is_empty:
-            raise DataError("the batch has no rows", source.place)
+            raise DataError("the batch has no rows", self._source.place)
+
+    def unsplit(self, result_width: int) -> Iterator[Chunk | Lines]:
+        """The same, but text stays in lines where `line_reader` can read them, in any process."""
+        if not isinstance(self._source, Delimited):
+            yield from self.chunks(result_width)
+            return
+        next(self.chunks(_CELLS_PER_CHUNK))  # which refuses a batch with no rows
+        for part in self._source.unsplit(self._rows_at_once(result_width), *self._wanted()):
+            yield part if isinstance(part, Lines) else self._chunk(part)
+
+    def line_reader(self) -> Callable[[str], Chunk | None] | None:
+        """From the text of some lines to their rows, if they hold any."""
+        if not isinstance(self._source, Delimited):
+            return None
+        portable = copy(self)
+        portable._source = self._source.excerpt("")
+        return portable._read_lines
+
+    def _read_lines(self, text: str) -> Chunk | None:
+        assert isinstance(self._source, Delimited)
+        slab = next(self._source.excerpt(text).slabs(len(text), *self._wanted()), None)
+        return slab and self._chunk(slab)
+
+    def _wanted(self) -> tuple[list[int], bool]:
+        return [*self._inputs, *self._copied], bool(self._copied)
+
+    def _rows_at_once(self, result_width: int) -> int:
+        shapes = [self._source.shapes[position] for position in self._wanted()[0]]
+        width = result_width + sum(_UNKNOWN_WIDTH if shape is None else math.prod(shape) for shape in shapes)
+        cells = min(_CELLS_PER_CHUNK, (self._memory or 2**62) // _BYTES_PER_CELL)
+        return max(1, min(cells // max(width, 1), _MOST_ROWS))
 
     def _chunk(self, slab: Slab) -> Chunk:
         source = self._source

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from copy import copy
 from functools import partial
 from itertools import chain, islice
 from operator import itemgetter
@@ -13,7 +14,7 @@ import numpy as np
 
 from bpdsl.errors import DataError, Location, import_extra
 from bpdsl.formats.data.common import decoding
-from bpdsl.formats.data.table import COMMENT_LINE, UNPAIRED, Row, Table, filled, is_blank_line
+from bpdsl.formats.data.table import COMMENT_LINE, UNPAIRED, Excerpt, Row, Table, filled, is_blank_line
 from bpdsl.formats.files import extension, open_binary, require_room
 
 
@@ -24,6 +25,13 @@ class Slab(NamedTuple):
     columns: Sequence[Any]
     errors: dict[int, str]  # rows that could not be read
     done: float | None  # the share of the file that has been read, where that is known
+
+
+class Lines(NamedTuple):
+    """Consecutive lines of a text file, not yet split into cells. Each is a row, unless it is blank."""
+
+    lines: list[str]
+    done: float | None
 
 
 class Source(Protocol):
@@ -39,7 +47,7 @@ class Source(Protocol):
 def open_source(path: str, is_name: Callable[[str], bool], memory: int | None) -> Source:
     kind = extension(path)
     if kind in (".csv", ".tsv", ".txt"):
-        return _Delimited(path, is_name)
+        return Delimited(path, is_name)
     if kind == ".parquet":
         return _Parquet(path, memory)
     if kind == ".npz":
@@ -48,15 +56,16 @@ def open_source(path: str, is_name: Callable[[str], bool], memory: int | None) -
     raise DataError("the extension is not that of a batch file", Location(path), hint)
 
 
-class _Delimited:
+class Delimited:
     def __init__(self, path: str, is_name: Callable[[str], bool]) -> None:
         self._characters = 0
         self._table = Table.streamed(path, is_name, self._on_read)
-        self._header = self._table.header_index()
+        header = self._table.header_index()
+        self._start = header + 1
         self._size = 0 if path.lower().endswith(".gz") else os.path.getsize(path)
-        self.names = self._table.header(self._header)
+        self.names = self._table.header(header)
         self.shapes: list[tuple[int, ...] | None] = [()] * len(self.names)
-        self.place = self._table.place(self._header)
+        self.place = self._table.place(header)
         self.delimiter = self._table.delimiter
 
     def _on_read(self, characters: int) -> None:
@@ -67,15 +76,36 @@ class _Delimited:
         while taken := list(islice(cases, rows)):
             cells, width = list(chain.from_iterable(map(itemgetter(0), taken))), len(self.names)
             errors = {index: reason for index, (_, reason) in enumerate(taken) if reason}
-            done = min(self._characters / self._size, 1.0) if self._size else None
+            done = self._share(self._characters)
             yield Slab(len(taken), [cells[position::width] for position in wanted], errors, done)
+
+    def unsplit(self, rows: int, wanted: list[int], has_notes: bool) -> Iterator[Lines | Slab]:
+        """Lines for as long as they can be read apart from the others, and from then on slabs."""
+        if extension(self._table.path) != ".txt":
+            for lines, characters in self._table.plain_lines(self._start, rows):
+                # In a single column, what a blank line means depends on the lines after it.
+                if lines is None or (len(self.names) == 1 and not all(map(str.strip, lines))):
+                    break
+                self._start += len(lines)
+                yield Lines(lines, self._share(characters))
+            else:
+                return
+        yield from self.slabs(rows, wanted, has_notes)
+
+    def excerpt(self, text: str) -> "Delimited":
+        part = copy(self)
+        part._table, part._start, part._size = Excerpt(self._table.path, self.delimiter, text), 0, 0
+        return part
+
+    def _share(self, characters: int) -> float | None:
+        return min(characters / self._size, 1.0) if self._size else None
 
     def _cases(self, has_notes: bool) -> Iterator[tuple[Row, str]]:
         """Each row, with a cell per name, and what is wrong with it."""
         width = len(self.names)
         empty = [""] * width
         blank_lines = 0
-        for row in self._table.stream(self._header + 1):
+        for row in self._table.stream(self._start):
             if row is not None and len(row) == width > 1 and "".join(row).strip():  # nearly every row
                 yield row, ""
                 continue

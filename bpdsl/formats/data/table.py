@@ -1,6 +1,7 @@
 """The one reader of delimited text, for data, evidence and batches: separator, header and rows."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -95,6 +96,26 @@ class Table:
 
         return cls(path, lines, is_name)
 
+    def plain_lines(self, start: int, most: int) -> Iterator[tuple[list[str] | None, int]]:
+        """The file's lines from the row `start` on, at most so many at a time, with the characters read.
+
+        A lot is None if a line may not be a row, as when a quoted cell holds a line end.
+        """
+        with open_text(self.path) as file:
+            lines = iter(partial(file.readline, _LONGEST_LINE), "")
+            read = sum(map(len, islice(lines, self.place(start).line - 1)))
+            while lot := list(islice(lines, most)):
+                text = "".join(lot)
+                read += len(text)
+                is_plain = max(map(len, lot)) < _LONGEST_LINE and ('"' not in text or self._are_rows(lot))
+                yield lot if is_plain else None, read
+
+    def _are_rows(self, lines: list[str]) -> bool:
+        try:
+            return sum(1 for _ in _split(lines, self.delimiter, strict=True)) == len(lines)
+        except csv.Error:
+            return False
+
     def header_index(self) -> int:
         """The first row that holds a known name and is as wide as the table, which a title is not."""
         widths = [len(self.header(index)) for index in range(len(self.head))]
@@ -173,7 +194,7 @@ class Table:
             lines = (_uncommented(line) if "#" in line else line for line in lines)
         if delimiter == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        return _split(lines, delimiter, strict)
 
     def _head(self, delimiter: str) -> list[Row]:
         head: list[Row] = []
@@ -210,6 +231,21 @@ class Table:
         rows = [row for row in self._head(delimiter) if filled(row)]
         names, splits = max(((self._names_in(row), len(row) > 1) for row in rows), default=(0, False))
         return names, splits if names else 2 * sum(len(row) > 1 for row in rows) >= max(len(rows), 1)
+
+
+class Excerpt(Table):
+    """Some of `plain_lines`, under no header. It can be pickled, and needs no file."""
+
+    def __init__(self, path: str, delimiter: str, text: str = "") -> None:
+        self.path, self.delimiter, self._lines = path, delimiter, partial(_tidy_lines, path, text)
+
+
+def _tidy_lines(path: str, text: str) -> Iterator[str]:
+    return map(partial(_tidy, path), io.StringIO(text, newline=""))
+
+
+def _split(lines: Iterable[str], delimiter: str, strict: bool) -> "Reader":
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def _uncommented(line: str) -> str:
