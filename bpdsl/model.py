@@ -11,11 +11,11 @@ import numpy as np
 
 from bpdsl.arrays import Ints
 from bpdsl.errors import BatchWarning, ConvergenceWarning, DataError, UsageError
-from bpdsl.inference import single
 from bpdsl.inference.case import Case, read_case, read_queries, read_rows
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options, parse_options, refuse_unused, whole_number
 from bpdsl.inference.results import Assignment, Comparison, Explanation, Posterior, Result, Samples
+from bpdsl.inference.runners import runner_for
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import parse_size
 
@@ -250,17 +250,15 @@ class Model:
         return options
 
     def _runner(self, options: Options) -> _Runner:
-        return cast("_Runner", self._special_module(options) or single)
+        return cast("_Runner", self._module(options, is_batch=False))
 
     def _batch_runner(self, options: Options) -> _BatchRunner:
-        return cast(
-            "_BatchRunner", self._special_module(options) or import_module("bpdsl.inference.batch.answers")
-        )
+        return cast("_BatchRunner", self._module(options, is_batch=True))
 
-    def _special_module(self, options: Options) -> object:
+    def _module(self, options: Options, is_batch: bool) -> object:
         if options.cluster is not None:
             return import_module("bpdsl.cluster")
-        return import_module("bpdsl.inference.real") if self._graph.variables.has_reals else None
+        return runner_for(self._graph, is_batch)
 
     def _question(
         self, evidence: Named, likelihood: Named, query: Query, data: Named

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +16,11 @@ from bpdsl.cli.program import BAD_INPUT, NOT_CONVERGED
 from bpdsl.cli.question import Question
 from bpdsl.errors import BatchWarning, ConvergenceWarning, UsageError, listing
 from bpdsl.formats.data.batch import Batch, Chunk
-from bpdsl.formats.data.batch_sources import Lines
 from bpdsl.inference.case import read_queries
 from bpdsl.ir import Variables
 from bpdsl.report import write_batch
 from bpdsl.report.layout import count_of
 from bpdsl.report.output import Page, SpeltPage
-
-Part = TypeVar("Part", bound=Chunk | Lines)
 
 _ERRORS_SHOWN = 3
 
@@ -76,8 +73,7 @@ def answer_batch(
     if "cluster" in question.options:
         from bpdsl.cli.shared_batch import shared_pages
 
-        parts, answer = _with_time_shares(batch.unsplit(width), question), partial(answer_chunk, command)
-        answers = shared_pages(answer, question, parts, batch.line_reader(), destination.format)
+        answers = shared_pages(partial(answer_chunk, command), question, batch, width, destination.format)
     else:
         chunks = _with_time_shares(batch.chunks(width), question)
         answers = ((answer_chunk(command, own, chunk), chunk.rows, chunk.done) for chunk, own in chunks)
@@ -109,7 +105,7 @@ def answer_chunk(command: str, question: Question, chunk: Chunk) -> Page:
     return Page(result, chunk.copied, {**result.errors, **chunk.errors})
 
 
-def _with_time_shares(chunks: Iterator[Part], question: Question) -> Iterator[tuple[Part, Question]]:
+def _with_time_shares(chunks: Iterator[Chunk], question: Question) -> Iterator[tuple[Chunk, Question]]:
     """A chunk gets as much of the time that is left as it is of the file that is left, or else half."""
     limit, started, before = question.options.get("time_limit"), time.monotonic(), 0.0
     for chunk in chunks:

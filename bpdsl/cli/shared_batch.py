@@ -8,7 +8,7 @@ from typing import Any
 
 from bpdsl.cli.question import Question
 from bpdsl.cluster import Session
-from bpdsl.formats.data.batch import Chunk
+from bpdsl.formats.data.batch import Batch, Chunk
 from bpdsl.formats.data.batch_sources import Lines
 from bpdsl.inference.options import parse_options
 from bpdsl.report import spelt
@@ -18,29 +18,31 @@ _PIECES_PER_SLOT = 4  # of the whole file, at least
 
 
 def shared_pages(
-    answer: Callable[[Question, Chunk], Page],
-    question: Question,
-    chunks: Iterable[tuple[Chunk | Lines, Question]],
-    read: Callable[[str], Chunk | None] | None,
-    format: str,
+    answer: Callable[[Question, Chunk], Page], question: Question, batch: Batch, width: int, format: str
 ) -> Generator[tuple[Page | SpeltPage, int, float | None]]:
     """Each page, its rows, and the share of the file that has been read. Closing it stops a local cluster."""
-    with Session(parse_options(question.options)) as session:
-        settings = session.worker_settings()
+    options = parse_options({name: value for name, value in question.options.items() if name != "over"})
+    with Session(options) as session:
+        session.open()  # before the time is shared out
+        question = question._replace(options=question.options | session.worker_settings())
+        work = partial(_on_worker, answer, question, batch.line_reader(), format)
+        pieces = _pieces(batch.unsplit(width), session.slots, options.time_left())
+        yield from filter(None, session.in_order(work, pieces))
 
-        def calls() -> Iterator[tuple[Chunk | str, float | None, dict[str, Any]]]:
-            before = 0.0
-            for chunk, own in chunks:
-                share, before = (chunk.done or 1.0) - before, chunk.done or 0.0
-                rows = len(chunk.lines) if isinstance(chunk, Lines) else chunk.rows
-                count = max(min(math.ceil(share * _PIECES_PER_SLOT * session.slots), rows), 1)
-                options = own.options | settings
-                if "time_limit" in options:
-                    options["time_limit"] *= min(session.slots / count, 1)
-                for first, last in pairwise(rows * index // count for index in range(count + 1)):
-                    yield _piece(chunk, first, last), chunk.done, options
 
-        yield from filter(None, session.in_order(partial(_on_worker, answer, question, read, format), calls()))
+def _pieces(
+    parts: Iterable[Chunk | Lines], slots: int, seconds: float
+) -> Iterator[tuple[Chunk | str, float | None, float]]:
+    """Each with its time. Pieces wait their turn, so the clock cannot tell how much is left for the next."""
+    before = 0.0
+    for part in parts:
+        done = (before + 1) / 2 if part.done is None else part.done
+        share, before = max(done - before, 1e-12), done
+        rows = len(part.lines) if isinstance(part, Lines) else part.rows
+        count = min(math.ceil(share * _PIECES_PER_SLOT * slots), rows)
+        own = max(share * seconds * min(slots / count, 1), 1e-9)
+        for first, last in pairwise(rows * index // count for index in range(count + 1)):
+            yield _piece(part, first, last), part.done, own
 
 
 def _piece(chunk: Chunk | Lines, first: int, last: int) -> Chunk | str:
@@ -64,7 +66,9 @@ def _on_worker(
     format: str,
     piece: Chunk | str,
     done: float | None,
-    options: dict[str, Any],
+    seconds: float,
 ) -> tuple[Page | SpeltPage, int, float | None] | None:
     chunk = read(piece) if isinstance(piece, str) else piece
-    return chunk and (spelt(answer(question._replace(options=options), chunk), format), chunk.rows, done)
+    if seconds < math.inf:
+        question = question._replace(options=question.options | {"time_limit": seconds})
+    return chunk and (spelt(answer(question, chunk), format), chunk.rows, done)

@@ -5,12 +5,13 @@ from typing import Any
 
 from bpdsl.cluster.local import local_cluster
 from bpdsl.cluster.propagation import propagate
-from bpdsl.cluster.rows import answer_in_chunks, runner_for
+from bpdsl.cluster.rows import answer_in_chunks
 from bpdsl.cluster.session import Session
 from bpdsl.cluster.slices import SharedSolver
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import EXACT_METHODS, Options
+from bpdsl.inference.runners import runner_for
 from bpdsl.ir import Queries
 
 __all__ = ["Session", "best", "infer", "infer_batch", "local_cluster", "map_batch", "sample"]
@@ -28,7 +29,7 @@ def _single(
 ) -> Any:
     may_split = options.method in ("auto", "bp", *EXACT_METHODS) and not engine.graph.variables.has_reals
     with Cluster(options) as cluster:
-        answer = getattr(runner_for(engine, False), task)
+        answer = getattr(runner_for(engine.graph, False), task)
         return answer(engine, case, asked, options._replace(cluster=cluster if may_split else None), *rest)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -10,12 +9,13 @@ import numpy as np
 
 from bpdsl.arrays import Array
 from bpdsl.cluster.session import Session
-from bpdsl.inference import choice, single
+from bpdsl.inference import choice
 from bpdsl.inference.batch.outcome import Batch, within
 from bpdsl.inference.case import Case, Rows
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Assignment, Beliefs, Posterior, Result, Run, Sampling
+from bpdsl.inference.runners import runner_for
 from bpdsl.ir import Queries
 from bpdsl.limits import require_memory
 
@@ -23,19 +23,13 @@ _CHUNKS_PER_SLOT = 4
 _MOST_CELLS = 2**21  # of a chunk's result
 
 
-def runner_for(engine: Engine, is_batch: bool) -> Any:
-    """The module that answers in one process."""
-    if engine.graph.variables.has_reals:
-        return import_module("bpdsl.inference.real")
-    return import_module("bpdsl.inference.batch.answers") if is_batch else single
-
-
 def answer_in_chunks(task: str, batch: Batch, asked: Queries | None, options: Options, *rest: Any) -> Any:
     engine, rows, alone = batch.engine, batch.rows, options._replace(cluster=None)
-    answer = getattr(runner_for(engine, True), task)
+    answer = getattr(runner_for(engine.graph, True), task)
     with Session(options) as session:
         if rows.length < 2:
             return answer(batch, asked, alone, *rest)
+        session.open()  # before the time is shared out
         longest = max(_MOST_CELLS // int(engine.sizes.sum() + 1), 1)
         rounds = max(-(-rows.length // (longest * session.slots)), _CHUNKS_PER_SLOT)
         count = min(rounds * session.slots, rows.length)

@@ -60,7 +60,7 @@ class Session:
 
     def __enter__(self) -> Self:
         if not self._is_local:
-            self._open()
+            self.open()
         self._depth += 1
         return self
 
@@ -72,13 +72,13 @@ class Session:
     @property
     def workers(self) -> dict[str, int]:
         """Each worker's address and threads. Those that join later take no part."""
-        self._open()
+        self.open()
         return self._threads
 
     @property
     def slots(self) -> int:
         """How many tasks run at once."""
-        return (self._options.threads or CORES) if self._is_local else sum(self._threads.values())
+        return min(self._options.threads or CORES, CORES) if self._is_local else sum(self._threads.values())
 
     @cached_property
     def memory(self) -> int:
@@ -96,7 +96,7 @@ class Session:
         self, function: Callable[..., R], calls: Iterable[tuple[Any, ...]], deadline: float = math.inf
     ) -> Iterator[R]:
         """The result of each call, on whichever worker is free. A lost one is done again on another."""
-        self._open()
+        self.open()
         return self._stack.enter_context(closing(self._results(function, calls, deadline)))
 
     def _results(
@@ -148,7 +148,7 @@ class Session:
         finally:
             self._discard(list(set(map(token_of, values.values()))), list(values))
 
-    def _open(self) -> None:
+    def open(self) -> None:
         if self._client is not None:
             return
         try:

@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose
 
 import bpdsl
 from bpdsl.cli import main
+from bpdsl.cli.shared_batch import _pieces
 from bpdsl.cluster import Session
+from bpdsl.formats.data.batch_sources import Lines
 from bpdsl.inference.options import Options
 from tests.cluster.models import LAWN, everything, grid
 
@@ -89,7 +91,18 @@ def test_few_chunks_are_under_way_and_they_come_in_order(client):
     assert len(read) == 30
 
 
-@pytest.mark.parametrize("task", ["run -o out.csv", "map -o out.json", "run -o out.txt", "run -o out.npz"])
+@pytest.mark.parametrize("ends", [[1.0], [0.25, 0.5, 0.75, 1.0], np.linspace(0.1, 1, 10), [None] * 9])
+def test_pieces_read_ahead_do_not_get_the_same_time_twice(ends):
+    busy = [0.0, 0.0]
+    for *_, seconds in _pieces([Lines(["true\n"] * 16, done) for done in ends], 2, 100.0):
+        busy[np.argmin(busy)] += seconds
+    assert 49 < max(busy) < 100.001
+
+
+@pytest.mark.parametrize(
+    "task",
+    ["run -o out.csv", "map -o out.json", "run -o out.txt", "run -o out.npz", "map --over rain -o out.csv"],
+)
 def test_the_command_line_writes_the_same_file(client, calls, tmp_path, monkeypatch, task):
     monkeypatch.chdir(tmp_path)
     Path("lawn.fg").write_text(LAWN)

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 import bpdsl
 from bpdsl.cluster import Session, local_cluster, parcels
 from bpdsl.inference.options import Options
+from bpdsl.threads import CORES
 from tests.cluster.models import LAWN, clique, everything, grid
 
 pytest.importorskip("distributed")
@@ -50,6 +51,10 @@ def test_errors_come_back_as_themselves(client):
 def test_what_is_no_cluster(cluster):
     with pytest.raises(bpdsl.UsageError, match="cluster must be"):
         grid().infer(cluster=cluster)
+
+
+def test_local_starts_no_more_workers_than_there_are_cores():
+    assert Session(Options(cluster="local", threads=10_000)).slots == CORES
 
 
 def test_workers_with_another_version_or_none(client):

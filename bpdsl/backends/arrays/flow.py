@@ -198,7 +198,9 @@ class Flow:
         """Normalise and damp `new`, and give each message's change. It spoils the other two."""
         xp, ring = self.xp, self._ring.ring
         self._ring.normalise(new)
-        weight, may_be_zero = xp.at_least(cavities, ring.one), self._ring.has_zeros
+        # Two probabilities change by as much, and one of their cavities is at least 1 already.
+        weight = cavities if ring.is_scaled() and len(new) == 2 else xp.at_least(cavities, ring.one)
+        may_be_zero = self._ring.has_zeros
         if ring.is_scaled():
             old -= new
             if damping:
