@@ -24,6 +24,10 @@ from bpdsl.ir import BOOL, REAL, Axis, Domain, FactorGraph
 from bpdsl.syntax import Source, nodes
 
 _PREDECLARED = {"bool": BOOL, "real": REAL}
+_OTHER_TYPES = {
+    **dict.fromkeys(("float", "double", "continuous"), "a continuous variable is real"),
+    **dict.fromkeys(("int", "integer"), "give the range of a whole number, such as 0..10"),
+}
 _WITH_BLOCKS = nodes.For | nodes.If
 _WORDS = {nodes.Data: "data", nodes.NamedDomain: "domain", nodes.Var: "var", nodes.Derived: "var"}
 
@@ -122,6 +126,12 @@ class Compilation:
             raise Problem(error.message, span=node.span) from None
         except Problem as problem:
             problem.span = problem.span or node.span
+            if problem.message.endswith("is not declared"):
+                is_list = text.startswith(("[", "("))
+                hint = "labels stand between braces: {sun, rain}" if is_list else _OTHER_TYPES.get(text)
+                problem.hint = hint or problem.hint
+            elif problem.message.startswith("real is not") and text != "real":
+                problem.hint = "declare it real, and bound it with a condition: observe x > 0"
             raise
         if not domain.is_numeric:
             self.evaluator.labels.update(domain.labels)

@@ -22,6 +22,10 @@ def normalised(rows: Array, live: Live, owner: str) -> Array:
         row = listing(state_label(problem.pick(entries)) for entries in rows)
         problem.message = f"the row [{row}] of {owner} sums to {problem.pick(total):.9g}, not to 1"
         problem.hint = "mend the numbers, or write normalize(rows) if they are weights"
+        if rows.ndim > 2 and (np.abs(rows.sum(1) - 1) <= TOLERANCE).all():
+            problem.hint = "its columns sum to 1: transpose it, so that each innermost list is a distribution"
+        elif (rows == rows[0]).all():
+            problem.hint = f"a row has a number for each state (see also bernoulli); {problem.hint}"
         raise problem
     return np.asarray(rows / total)
 

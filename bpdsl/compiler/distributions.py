@@ -19,15 +19,22 @@ from bpdsl.errors import did_you_mean
 from bpdsl.syntax import Span, nodes
 
 ARGUMENTS = {
-    "bernoulli": 1,
-    "categorical": 1,
-    "uniform": 0,
-    "binomial": 2,
-    "exactly": 1,
-    "noisy_or": 3,
-    "poisson": 1,
-    "normal": 2,
-    "mvnormal": 2,
+    "bernoulli": ("p",),
+    "categorical": ("[p1, p2, ...]",),
+    "uniform": (),
+    "binomial": ("n", "p"),
+    "exactly": ("value",),
+    "noisy_or": ("causes", "strengths", "leak"),
+    "poisson": ("rate",),
+    "normal": ("mean", "sd"),
+    "mvnormal": ("mean", "covariance"),
+}
+_AS_FACTORS = {  # the densities of a real x that people look for, up to a constant
+    "beta": "x ** (a - 1) * (1 - x) ** (b - 1) if 0 < x < 1 else 0",
+    "gamma": "x ** (k - 1) * exp(-rate * x) if x > 0 else 0",
+    "exponential": "exp(-rate * x) if x > 0 else 0",
+    "laplace": "exp(-abs(x - centre) / scale)",
+    "cauchy": "1 / (1 + ((x - centre) / scale) ** 2)",
 }
 _CONTINUOUS = ("normal", "mvnormal")
 
@@ -44,10 +51,7 @@ def lowering_for(builder: Builder, name: str, what: str, span: Span) -> Lowering
 def draw(evaluator: Evaluator, builder: Builder, node: nodes.Draw, scope: Scope) -> None:
     call = node.distribution
     kind, text = call.function.text, evaluator.source.quote(node.target.span)
-    if kind not in ARGUMENTS:
-        hint = did_you_mean(kind, ARGUMENTS) or f"the distributions are {', '.join(ARGUMENTS)}"
-        raise Problem(f"there is no distribution {kind}", hint, call.function.span)
-    check_arguments(kind, len(call.arguments), ARGUMENTS[kind], ARGUMENTS[kind])
+    _check_call(call)
     target = evaluator.array(node.target, scope)
     if kind not in _CONTINUOUS:
         if isinstance(target, Term):
@@ -77,6 +81,21 @@ def draw(evaluator: Evaluator, builder: Builder, node: nodes.Draw, scope: Scope)
             frame.explain(problem)
             raise
     return None
+
+
+def _check_call(call: nodes.Call) -> None:
+    kind = call.function.text
+    if kind not in ARGUMENTS:
+        hint = did_you_mean(kind, ARGUMENTS) or f"the distributions are {', '.join(ARGUMENTS)}"
+        if kind.lower() in ("gaussian", "gauss", "n"):
+            hint = "write normal(mean, sd)"
+        elif density := _AS_FACTORS.get(kind.lower()):
+            hint = f"write its density as a factor: factor prior = {density}"
+        raise Problem(f"there is no distribution {kind}", hint, call.function.span)
+    usage = f"write {kind}({', '.join(ARGUMENTS[kind])})"
+    if kind == "uniform":
+        usage += ", which covers the declared states; for a real x, write observe LOW < x < HIGH"
+    check_arguments(kind, len(call.arguments), len(ARGUMENTS[kind]), len(ARGUMENTS[kind]), usage)
 
 
 def declared_name(node: nodes.Expr) -> str:

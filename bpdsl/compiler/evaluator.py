@@ -34,6 +34,8 @@ from bpdsl.syntax import Source, nodes
 
 _UNARY = {"-": "negative", "+": "positive", "not": "not"}
 
+_OTHER_SPELLINGS = {"ln": "write log", "pow": "a power is written **", "mean": "write sum(x) / len(x)"}
+
 
 class Function(NamedTuple):
     node: nodes.Function
@@ -138,11 +140,13 @@ class Evaluator:
             hint = terms.states_hint(expected.name, expected.domain)
             raise Problem(f"{name} is not a state of {expected.name}, nor a declared name", hint)
         if name in self.labels:
-            raise Problem(f"{name} is not declared", f'as a label it needs quotes here: "{name}"')
+            hint = f'compare a variable with it, as in x == {name}; as a label it needs quotes here: "{name}"'
+            raise Problem(f"{name} is not declared", hint)
         near = did_you_mean(name, [*scope.names, "true", "false", "pi", "bool", *reversed(self.globals)])
-        raise Problem(
-            f"{name} is not declared", near or "a name is declared before its use, in an open block"
+        hint = (
+            f"declare it before its use, in an open block: var {name} : ..., data {name} or let {name} = ..."
         )
+        raise Problem(f"{name} is not declared", near or hint)
 
     def _bound(self, binding: Binding, frame: Frame) -> Value:
         """A local name's value, taken from the nearest frame that has it, or else evaluated."""
@@ -353,7 +357,7 @@ class Evaluator:
             functions = [
                 key for key, each in (self.globals | scope.names).items() if isinstance(each, Function)
             ]
-            hint = did_you_mean(name, [*BUILTINS, *(set(functions) - {name})])
+            hint = _OTHER_SPELLINGS.get(name) or did_you_mean(name, [*BUILTINS, *(set(functions) - {name})])
             raise Problem(f"there is no function {name}", hint, node.function.span)
         least, most, call = BUILTINS[name]
         check_arguments(name, len(node.arguments), least, most)

@@ -100,7 +100,9 @@ def length_of(value: Value) -> Ints:
     if isinstance(value, Lists):
         return value.length
     if not dense(value).shape:
-        raise Problem("a single value has no length")
+        is_text = isinstance(value, Const) and value.pool.dtype == object
+        hint = 'a file is read with data y from "y.csv"' if is_text else None
+        raise Problem("a single value has no length", hint)
     return np.array(dense(value).shape[:1])
 
 
@@ -198,7 +200,7 @@ BUILTINS: dict[str, Builtin] = {
 }
 
 
-def check_arguments(name: str, given: int, least: int, most: int | None) -> None:
+def check_arguments(name: str, given: int, least: int, most: int | None, hint: str | None = None) -> None:
     if given < least or (most is not None and given > most):
         wanted = f"at least {least}" if most is None else least if least == most else f"{least} to {most}"
-        raise Problem(f"{name} takes {wanted} argument{'s' * ((most or least) != 1)}, not {given}")
+        raise Problem(f"{name} takes {wanted} argument{'s' * ((most or least) != 1)}, not {given}", hint)

@@ -46,7 +46,9 @@ def inside(index: Array, size: int, live: Live, name: str) -> Array:
         return index
     extent = f"{name}[0..{size - 1}]" if size else f"{name}, which is empty"
     hint = "indices start at 0 and do not wrap: start the loop later, or guard this with if"
-    refuse(bad, live, f"index {{}} is outside {extent}", index, hint=hint if index.min() < 0 else None)
+    if index.min() >= 0:
+        hint = "indices start at 0, and a..b includes b: range(n) is 0..n-1" if index.max() == size else ""
+    refuse(bad, live, f"index {{}} is outside {extent}", index, hint=hint or None)
     return np.where(bad, 0, index)
 
 

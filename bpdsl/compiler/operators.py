@@ -58,7 +58,8 @@ def numeric(numbers: Numbers, live: Live) -> Array:
     array = linear(numbers, live)
     if array.dtype == object:
         cells, array = array, each_cell(_cell_number, array, float)
-        refuse(np.isinf(array), live, "{} is a label, but a number is needed here", cells)
+        hint = "compare it with ==, or let it index a list of numbers"
+        refuse(np.isinf(array), live, "{} is a label, but a number is needed here", cells, hint=hint)
     return array.astype(np.int64) if array.dtype == bool else array
 
 

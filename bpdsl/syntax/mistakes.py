@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from bpdsl.errors import ModelError, did_you_mean
+from bpdsl.syntax.habits import habit_hint
 from bpdsl.syntax.source import Source, Span
 from bpdsl.syntax.tables import END, load_tables
 
@@ -23,7 +24,8 @@ def bad_character(source: Source, offset: int) -> ModelError:
     if character == '"':
         return ModelError("this string is not closed on its line", place)
     shown = character if character.isprintable() else f"U+{ord(character):04X}"
-    return ModelError(f"unexpected character {shown}", place, _CHARACTER_HINTS.get(character))
+    hint = _CHARACTER_HINTS.get(character) or habit_hint(place)
+    return ModelError(f"unexpected character {shown}", place, hint)
 
 
 def unexpected(
@@ -45,6 +47,8 @@ def unexpected(
     hint = None
     if bracket and bracket != "{" and "\n" in source.text[last_end : span[0]]:
         hint = f"the {bracket} on line {source.locate((opened[-1], 0)).line} is still open"
+    elif habit := habit_hint(place):
+        hint = habit
     elif first_word.isidentifier() and first_word not in _STATEMENT_WORDS:
         hint = f"write let {first_word} = ..." if text == "=" else did_you_mean(first_word, _STATEMENT_WORDS)
     elif text == "=" and "COMPARE" in allowed:
