@@ -50,8 +50,8 @@ OPERATIONS: dict[str, Operation] = {
     "tanh": Operation(np.tanh, lambda y, a: (1 - y * y,)),
     "atan2": Operation(np.arctan2, lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b))),
     "wrap": Operation(wrap, lambda y, a: (1.0,)),
-    "min": Operation(np.minimum, lambda y, a, b: (a <= b, a > b)),
-    "max": Operation(np.maximum, lambda y, a, b: (a >= b, a < b)),
+    "min": Operation(np.minimum, lambda y, a, b: (1.0 * (a <= b), 1.0 * (a > b))),
+    "max": Operation(np.maximum, lambda y, a, b: (1.0 * (a >= b), 1.0 * (a < b))),
     "where": Operation(lambda c, a, b: np.where(c != 0, a, b), None),  # its slope is the chosen branch's
     "floor": _step(np.floor),
     "round": _step(np.rint),
@@ -89,11 +89,21 @@ def differentiate(nodes: Sequence[Node], values: Sequence[Any]) -> list[Gradient
                 gradient = {
                     k: np.where(chosen, first.get(k, 0.0), second.get(k, 0.0)) for k in first | second
                 }
-            elif operation in OPERATIONS and any(gradients[each] for each in operands):
+            elif operation in OPERATIONS and (gradients[operands[0]] or gradients[operands[-1]]):
                 slopes_of = OPERATIONS[operation].slopes
                 slopes = slopes_of(value, *[values[each] for each in operands]) if slopes_of else ()
                 for operand, slope in zip(operands, slopes, strict=False):
-                    for k, inner in gradients[operand].items():
-                        gradient[k] = gradient[k] + slope * inner if k in gradient else slope * inner
+                    _add_multiple(gradient, slope, gradients[operand])
             gradients.append(gradient)
     return gradients
+
+
+def _add_multiple(total: Gradient, slope: Any, gradient: Gradient) -> None:
+    """Most slopes are 1 or -1, and on a few hundred factors it is the number of NumPy calls that counts."""
+    sign = slope if type(slope) is float and abs(slope) == 1 else 0
+    for k, inner in gradient.items():
+        term = inner if sign else slope if type(inner) is float and inner == 1 else slope * inner
+        if sign < 0:
+            total[k] = total[k] - term if k in total else -term
+        else:
+            total[k] = total[k] + term if k in total else term

@@ -326,3 +326,12 @@ def test_too_little_memory_means_propagation_or_a_refusal():
 def test_what_is_for_discrete_models_is_refused(options):
     with pytest.raises(UsageError, match="is for discrete variables"):
         grid(2).infer(**options)
+
+
+def test_a_vague_prior_anchors_a_wide_graph(monkeypatch):
+    monkeypatch.setattr("bpdsl.inference.real.solver._LONG_SEARCH", 0)
+    ring = "var x[6] : real\nfor i in range(6) { x[i] - x[(i + 1) % 6] ~ normal(0, 0.01) }\n"
+    post = bpdsl.compile(ring + "x[0] ~ normal(3, 1e7)").infer()
+    np.testing.assert_allclose(post["x"].sd, 1e7, rtol=1e-5)
+    with pytest.raises(ModelError, match="nothing anchors"):
+        bpdsl.compile(ring).infer()

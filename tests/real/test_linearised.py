@@ -126,3 +126,18 @@ def test_a_ridge_is_no_posterior():
 def test_a_method_that_does_not_suit_is_refused(source, method):
     with pytest.raises(UsageError, match=f"the method {method} needs"):
         bpdsl.compile(source).infer(method=method)
+
+
+def test_vague_priors_on_every_pose_do_not_hide_the_odometry():
+    i, j, turn = np.r_[0:12], np.r_[1:12, 0], np.pi / 6
+    data = {"i": i, "j": j, "z": np.tile([1, 0, turn], (12, 1))}
+    post = bpdsl.compile(
+        RING + "x[1:] ~ normal(0, 1000); y[1:] ~ normal(0, 1000); th[1:] ~ normal(0, 100)", data
+    ).infer()
+    corners = np.r_[0, np.cumsum(np.exp(1j * turn * np.arange(11)))]
+    np.testing.assert_allclose(post["x"].mean + 1j * post["y"].mean, corners, atol=1e-3)
+
+
+def test_slopes_of_min_and_max_add_up():
+    post = bpdsl.compile("var x : real\nmax(x, -5) + min(x, 5) ~ normal(2, 1)").infer()
+    assert (post["x"].mean, post["x"].sd) == pytest.approx((1, 0.5))

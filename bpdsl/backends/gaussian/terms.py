@@ -43,24 +43,26 @@ def transfer(pattern: Pattern, entries: Floats, scope: Ints, blocks: Floats, mod
 
 
 @jit.kernel
-def add_gradient(
-    scope: Ints, matrix: Floats, target: Floats, point: Floats, gradient: Floats
-) -> tuple[float, float]:
-    """With r = target - matrix @ point, add matrix'r to the gradient.
+def add_gradients(
+    scope: Ints, matrix: Floats, target: Floats, points: Floats, gradients: Floats, sums: Floats
+) -> None:
+    """With r = target - matrix @ point, add matrix'r to each point's gradient.
 
-    Gives |r|^2, and the like sum of the magnitudes that made r, which tells how much rounding it holds.
+    Its `sums` gain |r|^2, and the like sum of the magnitudes that made r, which measures its rounding.
     """
-    squares = magnitudes = 0.0
-    for factor in range(len(scope)):
-        f, own = at(factor), at(factor if len(matrix) > 1 else 0)
-        for r in range(matrix.shape[1]):
-            residual, magnitude = target[at(factor if len(target) > 1 else 0), at(r)], 0.0
-            for a in range(scope.shape[1]):
-                term = matrix[own, at(r), at(a)] * point[at(scope[f, at(a)])]
-                residual -= term
-                magnitude += abs(term)
-            for a in range(scope.shape[1]):
-                gradient[at(scope[f, at(a)])] += matrix[own, at(r), at(a)] * residual
-            squares += residual * residual
-            magnitudes += magnitude * magnitude
-    return squares, magnitudes
+    for p in range(len(points)):
+        point, gradient, squares, magnitudes = points[p], gradients[p], 0.0, 0.0
+        for factor in range(len(scope)):
+            f, own = at(factor), at(factor if len(matrix) > 1 else 0)
+            for r in range(matrix.shape[1]):
+                residual, magnitude = target[at(factor if len(target) > 1 else 0), at(r)], 0.0
+                for a in range(scope.shape[1]):
+                    term = matrix[own, at(r), at(a)] * point[at(scope[f, at(a)])]
+                    residual -= term
+                    magnitude += abs(term)
+                for a in range(scope.shape[1]):
+                    gradient[at(scope[f, at(a)])] += matrix[own, at(r), at(a)] * residual
+                squares += residual * residual
+                magnitudes += magnitude * magnitude
+        sums[p, 0] += squares
+        sums[p, 1] += magnitudes

@@ -1,7 +1,7 @@
 """Answering a batch: many rows at once where one plan serves them all, and otherwise each as a query
 of its own, on all cores. A row with no answer spoils only itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeAlias
 
@@ -14,7 +14,7 @@ from bpdsl.backends.semirings import MAX_SUM
 from bpdsl.errors import BpdslError, LimitError, UsageError
 from bpdsl.inference import choice, passes, single
 from bpdsl.inference.batch.details import Infer, RowDetails, joint_numbers
-from bpdsl.inference.batch.outcome import Batch, Outcome, within
+from bpdsl.inference.batch.outcome import Alike, Batch, Outcome, within
 from bpdsl.inference.batch.tiles import in_tiles, shared_plan
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
@@ -26,14 +26,20 @@ from bpdsl.ir import Queries
 from bpdsl.limits import require_memory
 from bpdsl.threads import CORES, share
 
+Answer: TypeAlias = Callable[[int, Engine, Case, Options], Posterior | Assignment]
 Best: TypeAlias = Callable[[Engine, Case, Queries | None, Options, "Ints | None"], Assignment]
+FindAlike: TypeAlias = Callable[[Batch, Bools, Options], Iterable[Alike]]
 
 _infer_discrete: Infer = partial(single.infer, is_alone=False)
 _best_discrete: Best = partial(single.best, is_alone=False)
 
 
 def infer_batch(
-    batch: Batch, asked: Queries | None, options: Options, infer: Infer = _infer_discrete
+    batch: Batch,
+    asked: Queries | None,
+    options: Options,
+    infer: Infer = _infer_discrete,
+    find_alike: FindAlike | None = None,
 ) -> Posterior:
     """`infer` answers a row that has to be a query of its own."""
     engine, rows = batch.engine, batch.rows
@@ -79,10 +85,13 @@ def infer_batch(
             with_particles.append(row)
         return posterior
 
-    _one_by_one(batch, options, outcome, answer)
+    leaders = np.arange(rows.length)
+    for alike in _the_rest(batch, options, outcome, answer, find_alike):
+        leaders[alike.rows], beliefs[alike.rows] = alike.leader, beliefs[alike.leader]
+        beliefs[alike.rows[:, None], start[reals]] = alike.means[:, reals]
     beliefs[list(outcome.errors)] = np.nan
     run, errors = outcome.summary(), dict(sorted(outcome.errors.items()))
-    details = RowDetails(batch, errors, asked, options, infer, kept, bool(with_particles))
+    details = RowDetails(batch, errors, asked, options, infer, kept, bool(with_particles), leaders)
     return Posterior(
         engine.graph,
         run,
@@ -97,7 +106,12 @@ def infer_batch(
 
 
 def map_batch(
-    batch: Batch, asked: Queries | None, options: Options, over: "Ints | None", best: Best = _best_discrete
+    batch: Batch,
+    asked: Queries | None,
+    options: Options,
+    over: "Ints | None",
+    best: Best = _best_discrete,
+    find_alike: FindAlike | None = None,
 ) -> Assignment:
     engine, rows, visible = batch.engine, batch.rows, batch.engine.graph.variables.visible
     outcome, task = Outcome(rows, options), choice.best_task(engine, over)
@@ -131,7 +145,9 @@ def map_batch(
             values[row, :visible] = found.values[:visible]
         return found
 
-    _one_by_one(batch, options, outcome, answer)
+    for alike in _the_rest(batch, options, outcome, answer, find_alike):
+        assert values is not None
+        codes[alike.rows], values[alike.rows] = codes[alike.leader], alike.means
     codes[list(outcome.errors)] = -1
     run, errors = outcome.summary(), dict(sorted(outcome.errors.items()))
     log_score = outcome.log_value + rows.log_constant
@@ -169,12 +185,26 @@ def _for_first_row(
     return choice.choose(engine, rows.case(int(outcome.pending.argmax())), task, options, needs_clusters)
 
 
-def _one_by_one(
-    batch: Batch,
-    options: Options,
-    outcome: Outcome,
-    answer: Callable[[int, Engine, Case, Options], Posterior | Assignment],
-) -> None:
+def _the_rest(
+    batch: Batch, options: Options, outcome: Outcome, answer: Answer, find_alike: FindAlike | None
+) -> list[Alike]:
+    """Answers the pending rows, but for those that it gives back to be copied from their leaders."""
+    groups, copied = list(find_alike(batch, outcome.pending, options)) if find_alike else [], []
+    for alike in groups:
+        outcome.pending[alike.rows] = False
+    _one_by_one(batch, options, outcome, answer)
+    outcome.pending[:] = False
+    for alike in groups:
+        if alike.leader in outcome.errors or not outcome.exact[alike.leader]:
+            outcome.pending[alike.rows] = True
+        else:
+            outcome.log_value[alike.rows] = outcome.log_value[alike.leader] + alike.log_ratios
+            copied.append(alike)
+    _one_by_one(batch, options, outcome, answer)
+    return copied
+
+
+def _one_by_one(batch: Batch, options: Options, outcome: Outcome, answer: Answer) -> None:
     rows, pending = batch.rows, np.flatnonzero(outcome.pending).tolist()
     finished: list[int] = []
     quiet = options._replace(progress=None)

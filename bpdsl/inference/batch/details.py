@@ -37,6 +37,7 @@ class RowDetails(NamedTuple):
     infer: Infer
     kept: dict[tuple[int, ...], dict[int, Floats]]  # `joint_numbers` of the rows that have worked them out
     has_particles: bool
+    leaders: Ints  # by row, the row whose `joint_numbers` it has
 
     def joint(self, variables: tuple[int, ...]) -> Floats:
         return self._stacked(variables, self.batch.engine.sizes[list(variables)].tolist())
@@ -46,9 +47,9 @@ class RowDetails(NamedTuple):
 
     def _stacked(self, variables: tuple[int, ...], shape: list[int]) -> Floats:
         result, kept = np.full((self.batch.rows.length, *shape), np.nan), self.kept.get(variables, {})
-        for row in self._answered():
+        for row in set(self.leaders.tolist()) - self.errors.keys():
             result[row] = kept[row] if row in kept else joint_numbers(self._again(row), variables)
-        return result
+        return result[self.leaders]
 
     def factor(self, name: str) -> FactorBeliefs:
         found = {row: self._again(row, True).factor(name) for row in self._answered()}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpdsl.arrays import Floats
+from bpdsl.arrays import Floats, Ints
 from bpdsl.errors import UsageError
 from bpdsl.inference.case import Case, Rows
 from bpdsl.inference.engine import Engine
@@ -26,6 +26,15 @@ class Batch(NamedTuple):
         if self.whole_row and (whole or not self.is_shared):
             return self.whole_row(row)
         return self.engine, self.rows.case(row)
+
+
+class Alike(NamedTuple):
+    """Rows whose answer is the leader's, if that is exact, but for the reals' means and its log."""
+
+    leader: int
+    rows: Ints
+    means: Floats  # (rows, variables)
+    log_ratios: Floats  # to the leader's log Z or log score
 
 
 def within(options: Options, seconds: float) -> Options:

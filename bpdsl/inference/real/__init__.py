@@ -22,9 +22,7 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"{__name__}.{_ON_USE[name]}"), name)
 
 
-def infer(
-    engine: Engine, case: Case, asked: Queries | None, options: Options, log_z_can_wait: bool = True
-) -> Posterior:
+def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -> Posterior:
     route = choose(engine, case, options)
     return _answer("infer", route, engine, case, asked, options)  # type: ignore[no-any-return]
 

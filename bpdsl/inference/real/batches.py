@@ -1,17 +1,78 @@
-"""Batches of a model with real variables: each row is a query of its own."""
+"""Batches of a model with real variables.
 
-from bpdsl.arrays import Ints
+Rows of a linear-Gaussian model that observe the same variables have the same covariance. So one of them is a
+query of its own, and the rest differ from it only in their means and in the height of their peak.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from bpdsl import jit, limits
+from bpdsl.arrays import Bools, Ints
+from bpdsl.errors import BpdslError
 from bpdsl.inference import real
 from bpdsl.inference.batch import answers
-from bpdsl.inference.batch.outcome import Batch
+from bpdsl.inference.batch.outcome import Alike, Batch
 from bpdsl.inference.options import Options
+from bpdsl.inference.real.routing import choose
+from bpdsl.inference.real.solver import Improper, modes, solve
 from bpdsl.inference.results import Assignment, Posterior
 from bpdsl.ir import Queries
+from bpdsl.ir.reals import GaussianBlock
+
+_FEWEST = 3  # rows that repay a second factorisation
+_TILE = 1 << 16  # numbers
 
 
 def infer_batch(batch: Batch, asked: Queries | None, options: Options) -> Posterior:
-    return answers.infer_batch(batch, asked, options, real.infer)
+    return answers.infer_batch(batch, asked, options, real.infer, _alike)
 
 
 def map_batch(batch: Batch, asked: Queries | None, options: Options, over: "Ints | None") -> Assignment:
-    return answers.map_batch(batch, asked, options, over, real.best)
+    return answers.map_batch(batch, asked, options, over, real.best, _alike)
+
+
+def _alike(batch: Batch, pending: Bools, options: Options) -> Iterator[Alike]:
+    engine, rows = batch.engine, batch.rows
+    is_linear = all(isinstance(block, GaussianBlock) for block in engine.graph.real_blocks)
+    if not (is_linear and batch.is_shared and not rows.soft and rows.values is not None):
+        return
+    if not limits.fits(rows.values.nbytes, options.memory):
+        return
+    patterns: dict[bytes, list[int]] = {}
+    for row in np.flatnonzero(pending).tolist():
+        patterns.setdefault(rows.observed[row].tobytes(), []).append(row)
+    for group in patterns.values():
+        if len(group) >= _FEWEST and (found := _solved_together(batch, np.array(group), options)):
+            yield found
+
+
+def _solved_together(batch: Batch, group: Ints, options: Options) -> Alike | None:
+    """Rows that are left out, for any trouble, get their answer or their error as queries of their own."""
+    values = batch.rows.values
+    assert values is not None
+    try:
+        route = choose(batch.engine, batch.rows.case(int(group[0])), options)
+        if route.plan is None or not route.is_exact:
+            return None
+        given = route.given
+        jit.expect(1e-5 * len(group) * route.plan.entries)
+        root = solve(route.plan, given.gaussians, given.point).root
+    except (BpdslError, Improper):
+        return None
+    is_seen = batch.engine.graph.variables.is_real & ~given.free
+    means, peaks = np.where(is_seen, values[group], 0.0), np.empty(len(group))
+    step = max(_TILE // means.shape[1], 1)
+    with np.errstate(all="ignore"):
+        for first in range(0, len(group), step):
+            tile = slice(first, first + step)
+            found = modes(root, given.gaussians, means[tile])
+            means[tile], peaks[tile] = found.means, np.where(found.are_precise, found.log_values, -math.inf)
+    # The highest peak leads, so that no row's log is a small difference of large ones.
+    leader, follows = int(peaks.argmax()), peaks > -math.inf
+    follows[leader] = False
+    if not follows.any():
+        return None
+    return Alike(int(group[leader]), group[follows], means[follows], peaks[follows] - peaks[leader])

@@ -1,7 +1,7 @@
 """The triangular factor R of a sparse precision matrix R'R: its plan, and what follows from its numbers."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,20 +64,21 @@ def precision_of(plan: SparsePlan, blocks: Sequence[GaussianBlock]) -> Floats:
 
 
 class Slope(NamedTuple):
-    """Of some Gaussian blocks at a point."""
+    """Of some Gaussian blocks at a point, or at each row of a matrix of points."""
 
     gradient: Floats  # of their log, by variable
-    squares: float  # of their residuals
-    rounding: float  # about the same for the rounding errors in those
+    squares: Any  # of their residuals
+    rounding: Any  # about the same for the rounding errors in those
 
 
 def slope_at(blocks: Sequence[GaussianBlock], point: Floats) -> Slope:
-    gradient, squares, magnitudes = np.zeros(len(point)), 0.0, 0.0
+    points = np.atleast_2d(point)
+    gradients, sums = np.zeros(points.shape), np.zeros((len(points), 2))
     for block in blocks:
-        jit.expect(2e-6 * block.scope.size * block.matrix.shape[1])
-        own = terms.add_gradient(block.scope, block.matrix, block.target, point, gradient)
-        squares, magnitudes = squares + own[0], magnitudes + own[1]
-    return Slope(gradient, float(squares), float(magnitudes) * 2.0**-104)
+        jit.expect(2e-6 * len(points) * block.scope.size * block.matrix.shape[1])
+        terms.add_gradients(block.scope, block.matrix, block.target, points, gradients, sums)
+    squares, magnitudes = sums[0].tolist() if point.ndim == 1 else sums.T
+    return Slope(gradients.reshape(point.shape), squares, magnitudes * 2.0**-104)
 
 
 def log_scale_of(blocks: Sequence[GaussianBlock]) -> float:

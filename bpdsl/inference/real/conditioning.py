@@ -184,21 +184,22 @@ def _is_linear(block: ExpressionBlock, free: Bools) -> Any:
 
 def degrees(block: ExpressionBlock, free: Bools) -> list[Any]:
     """FIXED, LINEAR or CURVED: by node, and by factor where they differ."""
+    is_free = free[block.scope[:, block.reals]]
+    is_alike = bool((is_free == is_free[:1]).all())
+    variables = list(is_free.T.astype(np.int8)) if not is_alike else is_free.any(axis=0).astype(int).tolist()
+    larger: Any = max if is_alike else np.maximum
     found: list[Any] = []
     for operation, operands in block.nodes:
         if operation in (VARIABLE, CONSTANT):
-            is_free = free[block.scope[:, block.reals[operands[0]]]] if operation == VARIABLE else np.False_
-            found.append(
-                np.int8(is_free.any()) if is_free.all() == is_free.any() else is_free.astype(np.int8)
-            )
+            found.append(variables[operands[0]] if operation == VARIABLE else FIXED)
             continue
         own = [found[each] for each in operands]
-        highest = np.maximum(own[0], np.maximum(own[len(own) // 2], own[-1]))
+        highest = larger(own[0], larger(own[len(own) // 2], own[-1]))
         if operation == "*":
-            highest = np.minimum(own[0] + own[1], CURVED)
+            is_curved = own[0] * own[1] > FIXED
         elif operation in ("/", "where"):
-            highest = np.where(own[operation == "/"], CURVED, highest)
-        elif operation not in ("+", "-", "negative"):
-            highest = np.where(highest, CURVED, FIXED)
-        found.append(highest)
+            is_curved = own[operation == "/"] > FIXED
+        else:
+            is_curved = operation not in ("+", "-", "negative") and highest > FIXED
+        found.append(larger(highest, CURVED * is_curved))
     return found

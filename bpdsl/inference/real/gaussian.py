@@ -14,12 +14,10 @@ from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.conditioning import Conditioned
 from bpdsl.inference.real.routing import Route
-from bpdsl.inference.real.solver import Improper, Solution, solve, unanchored
+from bpdsl.inference.real.solver import COARSE, Improper, Solution, solve, unanchored
 from bpdsl.inference.results import Assignment, Beliefs, Posterior, Run, Samples
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import require_memory
-
-_COARSE = 1e-6  # squared rounding errors of the residuals, from which log Z is only an estimate
 
 
 class GaussianDetails(NamedTuple):
@@ -43,7 +41,7 @@ def infer(engine: Engine, case: Case, asked: Queries | None, options: Options, r
     found, run = _real_part(graph, route, options)
     solution = found if isinstance(found, Solution) else None
     values, start = np.empty(variables.offsets[-1]), variables.offsets
-    log_z, is_exact, details = found.log_z, solution is not None and solution.rounding < _COARSE, None
+    log_z, is_exact, details = found.log_z, solution is not None and solution.rounding < COARSE, None
     if has_discrete_part(given):
         ids = np.flatnonzero(~variables.is_real)
         part = single.infer(given.engine, given.case, Queries(ids), discrete_options(options), False)

@@ -9,6 +9,7 @@ inflation is large, both are made again by rotations, and checked.
 
 import math
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +25,10 @@ from bpdsl.limits import require_memory
 from bpdsl.plan.sparse import SparsePlan
 
 EXACT_INFLATION, ROUGH_INFLATION = 1e9, 1e13  # about seven digits, and three
+COARSE = 1e-6  # squared rounding errors of the residuals, from which log Z is only an estimate
 _SINGULAR_INFLATION = 1e15
 _CHECKED_INFLATION = 1e18  # from which even rotations are repeated, to see that they agree
-_LONG_SEARCH = 2e9  # operations; past them, a matrix that looks singular is taken to be so
+_LONG_SEARCH = 2e9  # operations; past them, a matrix that looks singular and has no anchor is taken to be so
 _REFINEMENTS = 60
 
 
@@ -116,8 +118,13 @@ def solve(
     with np.errstate(all="ignore"):
         root, inverse = _root_and_inverse(plan, blocks, sites, ROUGH_INFLATION if sites else inflation)
         if log_peak is None:
-            mean, log_peak, rounding = _mode(root, blocks, sites, point)
-            log_peak += log_scale_of(blocks)
+            found = modes(root, blocks, point[None], sites)
+            mean, rounding = found.means[0], float(found.rounding[0])
+            log_peak = float(found.log_values[0]) + log_scale_of(blocks)
+            if not math.isfinite(log_peak):
+                raise overflow()
+            if found.unsettled[0] >= 0:
+                raise Improper(found.unsettled[0])
     variances = np.zeros(len(point))
     variances[plan.order] = inverse[plan.pattern.diagonal]
     return Solution(root, inverse, mean, variances, log_peak, rounding)
@@ -145,9 +152,16 @@ def _root_and_inverse(
         weakest = int(inflations.argmax())
         del inverse
     del entries
-    if sites or (not inflation < _SINGULAR_INFLATION and plan.operations.sum() > _LONG_SEARCH):
+    is_dear = not inflation < _SINGULAR_INFLATION and plan.operations.sum() > _LONG_SEARCH
+    if sites or (is_dear and not any(_has_anchor(plan, block) for block in blocks)):
         raise Improper(plan.order[weakest])
     return _by_rotations(plan, blocks, alone)
+
+
+def _has_anchor(plan: SparsePlan, block: GaussianBlock) -> bool:
+    """Whether some row changes when all its free variables move together, as a prior's does."""
+    weights = block.matrix * (plan.pattern.place[block.scope] >= 0)[:, None]
+    return bool((np.abs(weights.sum(axis=2)) > 1e-9 * np.abs(weights).sum(axis=2)).any())
 
 
 def _by_rotations(plan: SparsePlan, blocks: Sequence[GaussianBlock], alone: Floats) -> tuple[Root, Floats]:
@@ -171,27 +185,39 @@ def _require(plan: SparsePlan, is_sound: Bools) -> None:
         raise Improper(plan.order[is_sound.argmin()])
 
 
-def _mode(
-    root: Root, blocks: Sequence[GaussianBlock], sites: Sequence[Site], point: Floats
-) -> tuple[Floats, float, float]:
-    """Newton's steps; the first is right but for rounding. Gives also the log there, and its error."""
-    order, mean, before = root.plan.order, point.copy(), math.inf
+class Modes(NamedTuple):
+    """By row."""
+
+    means: Floats
+    log_values: Floats  # without the blocks' scales
+    rounding: Floats
+    unsettled: Ints  # a variable that the steps did not bring to rest, or -1
+
+    @property
+    def are_precise(self) -> Bools:
+        return np.asarray(np.isfinite(self.log_values) & (self.unsettled < 0) & (self.rounding < COARSE))
+
+
+def modes(root: Root, blocks: Sequence[GaussianBlock], points: Floats, sites: Sequence[Site] = ()) -> Modes:
+    """Newton's steps from each row of `points`; the first is right but for rounding."""
+    order, means, before = root.plan.order, points.copy(), np.full(len(points), math.inf)
     for turn in range(_REFINEMENTS):
-        gradient, squares, rounding = slope_at(blocks, mean)
-        log_value = -squares / 2
-        for scope, precision, shift in sites:
-            x = mean[scope]
+        gradients, squares, rounding = slope_at(blocks, means)
+        log_values = -squares / 2
+        for (scope, precision, shift), row in product(sites, range(len(means))):
+            x = means[row, scope]
             pulled = np.einsum("...ij,...j->...i", precision, x)
-            gradient += np.bincount(scope.ravel(), (shift - pulled).ravel(), len(mean))
-            log_value += float((x * (shift - pulled / 2)).sum())
-        whitened = root.forward(gradient[order])
-        distance = float(np.square(whitened).sum())  # to the mode, squared, in standard deviations
-        if (turn and distance <= 1e-20 * len(order)) or not distance < before / 2:
+            gradients[row] += np.bincount(scope.ravel(), (shift - pulled).ravel(), means.shape[1])
+            log_values[row] += (x * (shift - pulled / 2)).sum()
+        whitened = root.forward(gradients.take(order, axis=1))
+        distances = np.einsum("ij,ij->i", whitened, whitened)  # to the mode, squared, in standard deviations
+        is_moving = (distances < before / 2) & ((distances > 1e-20 * len(order)) | (turn == 0))
+        if not is_moving.any():
             break
-        mean[order] += root.backward(whitened)
-        before = distance
-    if not math.isfinite(log_value + distance):
-        raise overflow()
-    if not sites and distance > 1e-8 + 100 * rounding + 1e-20 * squares:
-        raise Improper(order[np.abs(whitened).argmax()])
-    return mean, log_value + distance / 2, rounding
+        whitened[~is_moving] = 0.0
+        means[:, order] += root.backward(whitened)
+        before = np.where(is_moving, distances, 0.0)
+    unsettled = np.full(len(means), -1)
+    if not sites and (is_far := distances > 1e-8 + 100 * rounding + 1e-20 * squares).any():
+        unsettled[is_far] = order[np.abs(whitened[is_far]).argmax(axis=1)]
+    return Modes(means, log_values + distances / 2, rounding, unsettled)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bpdsl import jit
-from bpdsl.arrays import Floats
+from bpdsl.arrays import Bools, Floats
 from bpdsl.errors import UsageError
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.conditioning import some_of
@@ -57,7 +57,31 @@ def starting_point(graph: FactorGraph, squares: Squares, point: Floats, options:
     point, known = np.where(is_given, start, point), is_given | ~squares.free
     if known.all():
         return point
-    spanning, held = _spanning(squares, known), is_given[squares.plan.order]
+    held, tree = is_given[squares.plan.order], _relative_tree(squares, known.copy())
+    point = _solved(_spanning(squares, known), point, held, options)
+    if tree is None:
+        return point
+    return min(point, _solved(tree, point, held, options), key=lambda each: tree.at(each).cost)
+
+
+def _relative_tree(squares: Squares, known: Bools) -> Squares | None:
+    """A spanning tree of the nonlinear factors, with all linear ones, if it fixes what many priors also do.
+
+    Priors on every pose of a pose graph put the poses in a heap; its odometry lays them out.
+    """
+    gauge = max((block.arity for block in squares.curved), default=math.inf)
+    priors = sum(block.scope.size for block in squares.linear if block.arity <= block.matrix.shape[1])
+    if priors <= gauge:
+        return None
+    unknown = np.count_nonzero(~known)
+    tree = _spanning(squares._replace(linear=[]), known)
+    reached = unknown - np.count_nonzero(~known)
+    taken, written = (sum(len(b) * len(b.residuals) for b in each.curved) for each in (tree, squares))
+    is_relative = gauge < reached and min(reached - gauge, 0.75 * reached) <= taken < written
+    return tree._replace(linear=squares.linear) if is_relative else None
+
+
+def _solved(spanning: Squares, point: Floats, held: Bools, options: Options) -> Floats:
     here = spanning.at(point, True)
     best, least = point, math.inf
     for _ in range(_NEWTON_STEPS):
@@ -74,7 +98,7 @@ def starting_point(graph: FactorGraph, squares: Squares, point: Floats, options:
     return best
 
 
-def _spanning(squares: Squares, known: Any) -> Squares:
+def _spanning(squares: Squares, known: Bools) -> Squares:
     from bpdsl.plan.incidence import incidence
     from bpdsl.plan.spanning import Equations, spanning_factors
 

@@ -1,0 +1,46 @@
+"""`auto` going on from EP to particles."""
+
+import math
+
+import pytest
+
+import bpdsl
+from bpdsl.inference.real import ep, particles
+
+HALF = "var x : real\nx ~ normal(0, 1)\nobserve x > 0"
+MEAN = math.sqrt(2 / math.pi)
+
+
+def refusing(message):
+    def infer(*arguments):
+        raise bpdsl.LimitError(message)
+
+    return infer
+
+
+@pytest.fixture
+def hurried_ep(monkeypatch):
+    infer = ep.infer
+    monkeypatch.setattr(ep, "infer", lambda *given: infer(*given[:3], given[3]._replace(max_iter=1)))
+
+
+def test_particles_answer_where_ep_does_not_converge(hurried_ep):
+    post = bpdsl.compile(HALF).infer()
+    assert post.method == "particles" and "ep did not converge" in post.reason
+    assert not post.failed and not post.exact and post["x"].mean == pytest.approx(MEAN, abs=0.05)
+
+
+def test_particles_answer_where_ep_refuses(monkeypatch):
+    monkeypatch.setattr(ep, "infer", refusing("too wide"))
+    post = bpdsl.compile(HALF).infer()
+    assert post.method == "particles" and "ep gave no answer: too wide" in post.reason
+    assert post["x"].mean == pytest.approx(MEAN, abs=0.05)
+    with pytest.raises(bpdsl.LimitError, match="too wide"):
+        bpdsl.compile(HALF).infer(method="ep")
+
+
+def test_the_outcome_of_ep_stands_if_particles_refuse(hurried_ep, monkeypatch):
+    monkeypatch.setattr(particles, "infer", refusing("too many"))
+    with pytest.warns(bpdsl.ConvergenceWarning):
+        post = bpdsl.compile(HALF).infer()
+    assert post.method == "ep" and post.failed
