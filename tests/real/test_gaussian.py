@@ -335,3 +335,10 @@ def test_a_vague_prior_anchors_a_wide_graph(monkeypatch):
     np.testing.assert_allclose(post["x"].sd, 1e7, rtol=1e-5)
     with pytest.raises(ModelError, match="nothing anchors"):
         bpdsl.compile(ring).infer()
+
+
+def test_messages_answer_a_tree_whose_factor_is_too_wide_to_eliminate():
+    model = bpdsl.compile("var x[300] : real\nx ~ normal(1, 1)\nsum(x) ~ normal(0, 10)")
+    post = model.infer(method="bp", memory=200_000)
+    np.testing.assert_allclose(post["x"].mean, 0.25, atol=1e-6)
+    np.testing.assert_allclose(post["x"].sd ** 2, 1 - 1 / 400, atol=1e-6)

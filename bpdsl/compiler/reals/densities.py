@@ -11,7 +11,7 @@ from bpdsl.compiler.grid import inside
 from bpdsl.compiler.operators import numeric, whole
 from bpdsl.compiler.problems import Problem, refuse
 from bpdsl.compiler.reals.tape import NEVER, ONE, ZERO, Tape, Weight
-from bpdsl.compiler.reals.translation import Element, Translator, log_sigmoid
+from bpdsl.compiler.reals.translation import Element, Translator
 from bpdsl.compiler.values import Term, Var
 from bpdsl.ir.expressions import evaluate
 
@@ -92,12 +92,12 @@ def _binomial(
         covered = np.count_nonzero(counts == np.arange(len(counts)))
         message = f"{kind} can give {covered}, which is not a state of {text}"
         refuse(n >= covered, None, message, hint="widen the domain")
-    if isinstance(chance.value, Term) and chance.value.op == "sigmoid":
-        odds, valid = translator.plain(chance.operands()[0]), ONE
-        hit, miss = log_sigmoid(tape, odds), log_sigmoid(tape, tape("negative", odds))
+    weight = translator.weight(chance)
+    if rest := tape.complement(weight):
+        hit, miss, valid = weight.log, rest.log, ONE
     else:
         p = translator.plain(chance)
-        hit, miss = tape.log(translator.weight(chance)), tape("log", tape("-", ONE, p))
+        hit, miss = tape.log(weight), tape("log", tape("-", ONE, p))
         valid = tape("*", tape("<=", ZERO, p), tape("<=", p, ONE))
     k = numeric(translator.numbers(target), None)
     possible = tape.constant(is_count(k) & (k <= n))

@@ -105,6 +105,17 @@ class Tape:
         scales = [self.plain(Weight(scale, self("-", log, top))) for scale, log in (left, right)]
         return Weight(self("+", *scales), top)
 
+    def complement(self, weight: Weight) -> Weight | None:
+        """1 - weight without cancellation, if that is exp(a) / (exp(a) + exp(b)), as a sigmoid is."""
+        operation, operands = self.nodes[weight.log]
+        if weight.scale != ONE or operation not in ("-", "negative"):
+            return None
+        own, total = ZERO if operation == "negative" else operands[0], self.nodes[operands[-1]]
+        if total.operation != "logaddexp" or own not in total.operands:
+            return None
+        other = total.operands[total.operands[0] == own]
+        return Weight(ONE, self("negative", self("logaddexp", ZERO, self("-", own, other))))
+
     def program(self, results: Sequence[int], last: Sequence[int] = ()) -> Program:
         """What some results need. The variables `last` come after all others, needed or not."""
         used = set(results)

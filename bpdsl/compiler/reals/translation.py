@@ -241,6 +241,8 @@ class Translator:
         tape = self.tape
         if left.log == right.log == ZERO or op in ("//", "%"):
             return Weight(self._arithmetic(op, tape.plain(left), tape.plain(right), live))
+        if op == "-" and left == Weight(ONE) and (rest := tape.complement(right)):
+            return rest
         if op in ("+", "-"):
             return tape.add(left, right if op == "+" else Weight(tape("negative", right.scale), right.log))
         if op == "**":

@@ -55,7 +55,13 @@ def choose(engine: Engine, case: Case, options: Options, may_be_loopy: bool = Tr
     if method == "bp":
         is_plain = options.schedule == "auto" and not options.history
         if (is_plain or not may_be_loopy) and is_tree(scopes, given.free):
-            return Route("bp", "the graph is a tree", given, plan_for(engine, scopes, given.free, options))
+            try:
+                return Route(
+                    "bp", "the graph is a tree", given, plan_for(engine, scopes, given.free, options)
+                )
+            except TooCostly:  # a factor over thousands of variables is dense, but its messages are not
+                if not may_be_loopy:
+                    raise
         if not may_be_loopy:
             raise UsageError("on a loopy graph this needs an exact method, not bp")
         return Route("bp", _ASKED, given)
