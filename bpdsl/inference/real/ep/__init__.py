@@ -25,6 +25,7 @@ from bpdsl.ir import Queries
 from bpdsl.ir.reals import GaussianBlock, IntervalBlock
 from bpdsl.limits import require_memory
 
+_FEW_REALS, _FEW_EDGES = 12, 400
 _POWERS = (1e1, 1e2, 1e4, 1e6, 1e8)
 _PROBES = 256  # points at which the factors are checked to be defined
 _MOST_CLIMBED = 2000  # edges of a model whose map is searched for by particles
@@ -34,6 +35,16 @@ def obstacle(engine: Engine, case: Case) -> str:
     """Why the method cannot treat this model, if that shows before it runs."""
     refusal = untreatable(find_forms(condition(engine, case)))
     return refusal.message if refusal else ""
+
+
+def is_second_choice(given: Conditioned, options: Options) -> bool:
+    """With several factors that are not intervals, ep can settle on a lesser mode or on half the sd,
+    and nothing shows it. So particles come first where they are cheap, unless the options are for ep."""
+    graph = given.engine.graph
+    edges = sum(block.scope.size for block in (*graph.blocks, *given.gaussians, *given.others))
+    is_small = edges <= _FEW_EDGES and given.free.sum() <= _FEW_REALS
+    is_meant = options.history or options.damping is not None
+    return bool(is_small and not is_meant and not is_unimodal(given) and sum(map(len, given.others)) > 1)
 
 
 def is_unimodal(given: Conditioned) -> bool:

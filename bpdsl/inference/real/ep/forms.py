@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpdsl.arrays import Floats, Ints
+from bpdsl.arrays import Bools, Floats, Ints, starts
 from bpdsl.errors import ImpossibleEvidence
 from bpdsl.inference.real.conditioning import CURVED, FIXED, LINEAR, Conditioned, degrees, node_values
 from bpdsl.inference.real.matrices import transposed
-from bpdsl.inference.real.ranges import allowed_ranges, is_range
 from bpdsl.ir.expressions import CONSTANT, VARIABLE, Node, differentiate
 from bpdsl.ir.reals import ExpressionBlock, IntervalBlock
 
@@ -65,25 +64,61 @@ class Forms(NamedTuple):
 
 
 def find_forms(given: Conditioned) -> list[Forms]:
-    """A variable's ranges become one factor: as several, each would narrow the Gaussian again."""
-    blocks = [block for block in given.others if not is_range(block)]
-    if ranges := [block for block in given.others if is_range(block)]:
-        lower, upper = allowed_ranges(ranges, len(given.free))
-        ids = np.unique(np.concatenate([block.scope for block in ranges]))
-        last = next((each for each in ranges[::-1] if (lower >= upper)[each.scope].any()), ranges[0])
-        blocks.append(
-            IntervalBlock(last.title, ids[:, None], [[1]], lower[ids], upper[ids], location=last.location)
-        )
     with np.errstate(all="ignore"):
-        return [
+        groups = [
             forms
-            for block in blocks
+            for block in given.others
             for forms in (
                 _of_interval(block, given)
                 if isinstance(block, IntervalBlock)
                 else _of_expression(block, given)
             )
         ]
+        intervals = [each for each in groups if isinstance(each.function, Interval)]
+        others = [each for each in groups if isinstance(each.function, Expression)]
+        return others + _intersected(intervals, len(given.free))
+
+
+def _intersected(groups: list[Forms], variables: int) -> list[Forms]:
+    """Intervals of one form become one factor: as several, each would narrow the Gaussian again.
+
+    Two forms are multiples of each other if their values at three random points are.
+    """
+    first = starts([len(each.scope) for each in groups])
+    if first[-1] < 2:
+        return groups
+    points = np.random.default_rng(0).standard_normal((3, variables))
+    scale, *more = (np.concatenate([each.at(point)[:, 0] for each in groups]) for point in points)
+    ratios = np.array(more) / scale
+    order = ratios[0].argsort()
+    is_repeat = np.isclose(ratios[:, order[1:]], ratios[:, order[:-1]], _DEPENDENT, 0).all(axis=0)
+    if not is_repeat.any():
+        return groups
+    is_new, leader = np.append(True, ~is_repeat), np.empty_like(order)
+    leader[order] = np.maximum.reduceat(order, np.flatnonzero(is_new))[is_new.cumsum() - 1]
+    lower, upper, width = map(np.concatenate, zip(*[each.function for each in groups], strict=True))
+    ends = np.sort(np.array([lower, upper]) * (scale[leader] / scale), axis=0)
+    low, high = lower.copy(), upper.copy()
+    np.maximum.at(low, leader, ends[0])
+    np.minimum.at(high, leader, ends[1])
+    width = np.where((low == lower) & (high == upper), width, high - low)
+    merged = []
+    for forms, start in zip(groups, first, strict=False):
+        places = start + np.arange(len(forms.scope))
+        if len(kept := np.flatnonzero(leader[places] == places)):
+            function = Interval(*(each[start + kept] for each in (low, high, width)))
+            _require_possible(function.width > 0, forms.block)
+            merged.append(
+                Forms(forms.block, forms.scope[kept], forms.weights[kept], forms.discrete[kept], function)
+            )
+    return merged
+
+
+def _require_possible(has_room: Bools, block: IntervalBlock | ExpressionBlock) -> None:
+    if not has_room.all():
+        raise ImpossibleEvidence(
+            "the constraints are impossible: no value satisfies them (Z = 0)", block.location
+        )
 
 
 def _of_interval(block: IntervalBlock, given: Conditioned) -> Iterator[Forms]:
@@ -91,10 +126,7 @@ def _of_interval(block: IntervalBlock, given: Conditioned) -> Iterator[Forms]:
     weights = _on_free(np.broadcast_to(block.weights, block.scope.shape)[:, None], block.scope, given)
     lower, upper, acts = block.lower - known, block.upper - known, weights[:, 0].any(axis=1)
     width = np.broadcast_to(block.upper - block.lower, len(block))
-    if not np.where(acts, width > 0, (lower < 0) & (upper > 0)).all():
-        raise ImpossibleEvidence(
-            "the constraints are impossible: no value satisfies them (Z = 0)", block.location
-        )
+    _require_possible(np.where(acts, width > 0, (lower < 0) & (upper > 0)), block)
     if acts.any():
         scope = block.scope[acts]
         yield Forms(

@@ -8,6 +8,7 @@ stalls, it goes on with those held at 0, which still matches the means.
 import math
 import time
 from contextlib import suppress
+from copy import copy
 
 import numpy as np
 
@@ -45,6 +46,7 @@ _PATIENCE = 30  # iterations without progress
 _SHORTEST_STEP = 1e-3
 _LONG_MOVE = 3.0  # standard deviations
 _WORST_QUADRATURE = 0.02
+_SHARPENING = 100.0
 
 
 def untreatable(groups: list[Forms]) -> LimitError | None:
@@ -173,6 +175,8 @@ class Propagation:
     def _account(self, iterations: int, reason: str, history: list[Sweep]) -> Run:
         if reason == "converged" and self.discrete is not None and self.discrete.failed:
             reason = f"{self.discrete.stop_reason} among the discrete variables"
+        if reason == "converged" and (self._quadrature_error == math.inf or self._has_heavy_tails()):
+            reason = "the posterior's tails are too heavy: it may have no variance, or not be proper"
         if reason == "converged" and self._quadrature_error > _WORST_QUADRATURE:
             reason = "a factor is too rough for quadrature"
         is_done, note = reason == "converged", ""
@@ -203,12 +207,22 @@ class Propagation:
                     break
         self._last_move = self.fit.mean - fit.mean
 
-    def _update(self) -> tuple[list[Sites], Floats, bool]:
-        """The matching sites, how far they are from these, and whether every cavity is a density."""
-        cavities = [
-            cavity_of(forms.at(self.fit.mean), covariance, sites)
+    def _has_heavy_tails(self) -> bool:
+        """Whether the variances come from the width that stands in for a flat cavity."""
+        has_quadrature = any(each.needs_quadrature for each in self.groups)
+        if not (has_quadrature and any(each.is_flat for each in self._cavities())):
+            return False
+        return bool(abs(copy(self)._update(_SHARPENING)[1]).max() > _WORST_QUADRATURE)
+
+    def _cavities(self, sharpening: float = 1.0) -> list[Cavity]:
+        return [
+            cavity_of(forms.at(self.fit.mean), covariance, sites, sharpening)
             for forms, covariance, sites in zip(self.groups, self.fit.covariances, self.sites, strict=True)
         ]
+
+    def _update(self, sharpening: float = 1.0) -> tuple[list[Sites], Floats, bool]:
+        """The matching sites, how far they are from these, and whether every cavity is a density."""
+        cavities = self._cavities(sharpening)
         wanted, changes = [], [np.empty(0)]
         for forms, cavity, tilted, old in zip(
             self.groups, cavities, self._tilted(cavities), self.sites, strict=True

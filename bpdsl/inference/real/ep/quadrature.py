@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bpdsl.arrays import Floats, Ints
-from bpdsl.inference.real.matrices import outer_square, transposed
+from bpdsl.inference.real.matrices import diagonal, outer_square, transposed
 
 
 class Rule(NamedTuple):
@@ -69,7 +69,7 @@ def mixed(owner: Ints, parts: Moments, count: int) -> Moments:
 
 
 def integrate(integrand: Integrand, count: int, dimensions: int) -> tuple[Moments, float]:
-    """Also gives an estimate of the largest relative error."""
+    """Also gives an estimate of the largest relative error: infinite if mass lies at the outer edge."""
     rule, everyone = RULES[dimensions], np.arange(count)
     origin, unit = np.zeros((count, dimensions)), np.ones((count, dimensions))
     grids = [_hermite_grid(nodes, dimensions) for nodes in rule.hermite]
@@ -121,7 +121,9 @@ def _by_halving(integrand: Integrand, functions: Ints, dimensions: int) -> tuple
         centre = np.concatenate([centre[splits] - shift, centre[splits] + shift])
         half, owner = np.tile(half[splits] - shift, (2, 1)), np.tile(owner[splits], 2)
     owner, errors, *parts = map(np.concatenate, zip(*finished, strict=True))
-    return mixed(owner, Moments(*parts), count), math.sqrt(np.bincount(owner, errors**2).max())
+    whole = mixed(owner, Moments(*parts), count)
+    is_cut = (np.square(whole.mean) + diagonal(whole.covariance) > _EDGES[-1] ** 2 / 4).any()
+    return whole, math.inf if is_cut else math.sqrt(np.bincount(owner, errors**2).max())
 
 
 class _Grid(NamedTuple):

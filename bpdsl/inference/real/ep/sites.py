@@ -37,15 +37,20 @@ class Cavity(NamedTuple):
     is_proper: Bools
 
     @property
+    def is_flat(self) -> bool:
+        return bool((self.share <= _FLAT).any())
+
+    @property
     def log_scale(self) -> float:
         """What the sites add to log Z, beside the tilted masses, when each is 1 at the mean of q."""
         return float((np.square(self.mean) - np.log(self.share)).sum()) / 2
 
 
-def cavity_of(mean: Floats, covariance: Floats, sites: Sites) -> Cavity:
+def cavity_of(mean: Floats, covariance: Floats, sites: Sites, sharpening: float = 1.0) -> Cavity:
+    """A flat cavity is replaced by a very wide one, whose precision `sharpening` multiplies."""
     spread = square_root(covariance)
     share, axes = eigen(np.eye(mean.shape[1]) - sandwich(transposed(spread), sites.precision))
-    is_proper, share = share[:, 0] > _NEGATIVE, np.maximum(share, _FLAT)
+    is_proper, share = share[:, 0] > _NEGATIVE, np.where(share > _FLAT, share, _FLAT * sharpening)
     root = product(spread, axes) / np.sqrt(share)[:, None]
     # The cavity's slope at the mean cancels the site's, and is known well even where its precision is not.
     place = times(transposed(root), sites.shift - times(sites.precision, mean))

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bpdsl.arrays import Floats, Ints, log
-from bpdsl.errors import LimitError, UsageError
+from bpdsl.errors import UsageError
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.particles.factors import Factors
 from bpdsl.inference.real.particles.moves import ISLANDS, whole_islands
-from bpdsl.inference.real.particles.population import Population
+from bpdsl.inference.real.particles.population import NoPosterior, Population
 from bpdsl.inference.real.particles.search import climb
 from bpdsl.inference.real.particles.stages import Stages
 from bpdsl.inference.real.starts import given_start
@@ -49,6 +49,8 @@ def best(
 
 
 def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, count: int) -> Samples:
+    if options.seed is None:  # as under every method, unseeded draws differ from call to call
+        options = options._replace(seed=int(np.random.default_rng().integers(2**62)))
     population, run, _ = _simulate(engine.graph, case, options, count)
     chosen = population.random.permutation(population.state.shape[1])[:count]
     return Samples(engine.graph, run, case.observed, asked, *split(engine.graph, population.state[:, chosen]))
@@ -155,7 +157,7 @@ def _require_confined(population: Population) -> None:
     distances = np.sqrt(np.square(population.state[guide.variables] - guide.centres[:, None]).mean(axis=1))
     if not population.trouble and not (distances < guide.width / 2).all():
         name = population.factors.graph.variables.label(int(guide.variables[distances.argmax()]))
-        raise LimitError(
+        raise NoPosterior(
             f"{name} has no prior, and the other factors do not confine it: the posterior may not be proper",
             hint="give it a distribution or a range, or start it near its value with init",
         )

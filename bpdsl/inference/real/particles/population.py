@@ -26,6 +26,10 @@ _EXCHANGES = 6
 _PROBES = 256  # points around the particles, at which the factors are checked to be defined
 
 
+class NoPosterior(LimitError):
+    """The particles' sign that there is none: the constraints leave no room, or nothing confines them."""
+
+
 class _Snapshot(NamedTuple):
     values: Floats  # of the stage's live variables
     ancestors: Ints  # in the stage before
@@ -133,7 +137,7 @@ class Population:
         if worst not in factors.factor:
             return impossible(factors.graph, factors.case)
         block = factors.block_of(worst)
-        return LimitError(
+        return NoPosterior(
             f"no particle satisfies {block.title} together with the rest of the model",
             getattr(block, "location", None),
             "the constraints may be impossible; if they are only narrow, raise samples",
