@@ -23,7 +23,7 @@ def main() -> None:
 
     \b
     Example:
-      bpdsl run alarm.fg -e john=true -q burglary
+      bpdsl run burglary.fg -e john=true -q burglary
     """
 
 
@@ -32,17 +32,18 @@ def main() -> None:
     options.QUESTION,
     options.BATCH,
     options.METHOD,
+    options.RUNNING,
     options.APPROXIMATION,
     options.PROPAGATION,
-    options.OUTPUT,
+    options.output("run"),
 )
 def run(**given: Any) -> int:
     """Marginals, the model's queries and log Z.
 
     \b
     Examples:
-      bpdsl run alarm.fg -e john=true -q burglary -q "P(alarm | earthquake)"
-      bpdsl run alarm.bif --batch cases.csv -q HYPOVOLEMIA -o answers.csv
+      bpdsl run burglary.fg -e john=true -q burglary -q "P(alarm | earthquake)"
+      bpdsl run diagnosis.fg --batch data/cases.csv -q flu -o answers.csv
     """
     from bpdsl.cli.answer import answer
 
@@ -51,15 +52,22 @@ def run(**given: Any) -> int:
 
 @main.command("map")
 @options.declare(
-    options.QUESTION, options.MAXIMISING, options.BATCH, options.METHOD, options.PROPAGATION, options.OUTPUT
+    options.STATES,
+    options.MAXIMISING,
+    options.BATCH,
+    options.METHOD,
+    options.RUNNING,
+    options.CLUSTER_SIZE,
+    options.PROPAGATION,
+    options.output("map"),
 )
 def most_probable(**given: Any) -> int:
     """The most probable assignment.
 
     \b
     Examples:
-      bpdsl map alarm.fg -e john=true --over burglary,earthquake --top 3
-      bpdsl map denoise.fg -d noisy=photo.png -q x -o clean.png
+      bpdsl map burglary.fg -e john=true --over burglary,earthquake --top 3
+      bpdsl map denoise.fg -d noisy=data/noisy.csv -q x -o clean.png
     """
     from bpdsl.cli.answer import answer
 
@@ -67,13 +75,20 @@ def most_probable(**given: Any) -> int:
 
 
 @main.command()
-@options.declare(options.SAMPLING, options.QUESTION, options.METHOD, options.APPROXIMATION, options.OUTPUT)
+@options.declare(
+    options.SAMPLING,
+    options.STATES,
+    options.METHOD,
+    options.RUNNING,
+    options.SAMPLERS,
+    options.output("sample"),
+)
 def sample(**given: Any) -> int:
     """Samples from the posterior, one row each.
 
     \b
     Example:
-      bpdsl sample alarm.fg -n 1000 -e john=true --seed 1 -o samples.csv
+      bpdsl sample burglary.fg -n 1000 -e john=true --seed 1 -o samples.csv
     """
     from bpdsl.cli.answer import answer
 
@@ -81,13 +96,15 @@ def sample(**given: Any) -> int:
 
 
 @main.command()
-@options.declare(options.CHECKING, options.QUESTION, options.METHOD, options.OUTPUT)
+@options.declare(
+    options.CHECKING, options.QUESTION, options.METHOD, options.RESOURCES, options.output("check")
+)
 def check(**given: Any) -> int:
     """Sizes, width, memory, and the method that run would pick.
 
     \b
     Example:
-      bpdsl check alarm.fg --plan --order min-fill
+      bpdsl check burglary.fg --plan --order min-fill
     """
     from bpdsl.cli.answer import explain
 
@@ -98,17 +115,17 @@ def check(**given: Any) -> int:
 @options.declare(
     options.QUESTION,
     options.COMPARING,
-    options.METHOD[1:],
+    options.RUNNING,
     options.APPROXIMATION,
     options.ITERATION,
-    options.OUTPUT,
+    options.output("compare"),
 )
 def compare(**given: Any) -> int:
     """Methods side by side: time, convergence, log Z and accuracy.
 
     \b
     Example:
-      bpdsl compare glass.fg --method bp,trw,gibbs --time-limit 10
+      bpdsl compare spin_glass.fg -d n=4 --method bp,trw,gibbs --time-limit 10
     """
     from bpdsl.cli.comparing import compare
 
@@ -116,13 +133,14 @@ def compare(**given: Any) -> int:
 
 
 @main.command()
-@options.declare(options.QUESTION, options.DRAWING)
+@options.declare(options.CENTRE, options.DRAWING)
 def draw(**given: Any) -> int:
     """A picture of the model, as .svg or .png.
 
     \b
-    Example:
-      bpdsl draw alarm.fg --view network -o alarm.svg
+    Examples:
+      bpdsl draw burglary.fg --view network -o burglary.svg
+      bpdsl draw denoise.fg -q "x[20,20]" -o part.svg
     """
     from bpdsl.cli.drawing import draw
 
@@ -138,7 +156,7 @@ def convert(**given: Any) -> int:
 
     \b
     Example:
-      bpdsl convert alarm.bif alarm.fg
+      bpdsl convert burglary.fg burglary.bif
     """
     from bpdsl.cli.answer import save
 

@@ -5,43 +5,24 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
+from bpdsl.cli.options import BY_EXTENSION, FORMATS
 from bpdsl.errors import OutputError, UsageError
 from bpdsl.formats.files import FilePath, check_output, extension, whole_output
 from bpdsl.report.output import Output
 
-_BY_EXTENSION = {
-    ".json": "json",
-    ".csv": "csv",
-    ".npz": "npz",
-    ".parquet": "parquet",
-    ".png": "png",
-    ".svg": "svg",
-    ".html": "html",
-    ".htm": "html",
-    **dict.fromkeys((".mar", ".pr", ".map", ".mpe", ".mmap"), "uai"),
-}
 _ANY_TEXT = ("", ".txt")
 _NEEDING_EXTRAS = {"parquet": "bpdsl.report.parquet", "png": "bpdsl.report.picture"}
-_FORMATS = {  # the first is the default
-    "run": ("text", "json", "csv", "uai", "npz", "parquet", "png", "svg", "html"),
-    "map": ("text", "json", "csv", "uai", "npz", "parquet", "png", "svg", "html"),
-    "sample": ("csv", "text", "json", "npz", "parquet"),
-    "a batch": ("csv", "text", "json", "npz", "parquet"),
-    "compare": ("text", "json", "csv"),
-    "check": ("text", "json"),
-    "draw": ("svg", "png"),
-}
 
 
 class Destination:
     def __init__(self, task: str, format: str | None, path: str | None) -> None:
         self.path = path = None if path == "-" else path
         self.extension = "" if path is None else extension(path)
-        self.format = _choose_format(task, format, self.extension, _FORMATS[task])
+        self.format = _choose_format(task, format, self.extension, FORMATS[task])
         if (
             self.format == "uai"
             and (self.extension in (".mar", ".pr")) != (task == "run")
-            and self.extension in _BY_EXTENSION
+            and self.extension in BY_EXTENSION
         ):
             raise UsageError(
                 f"{task} does not write {self.extension.upper()} files",
@@ -79,11 +60,11 @@ class Destination:
 
 
 def _choose_format(task: str, format: str | None, kind: str, allowed: Collection[str]) -> str:
-    implied = _BY_EXTENSION.get(kind)
+    implied = BY_EXTENSION.get(kind)
     if format and implied and format != implied:
         raise UsageError(f"--format {format} does not go with a {kind} file")
     if not (format or implied or kind in _ANY_TEXT):
-        known = ", ".join(each for each, name in _BY_EXTENSION.items() if name in allowed)
+        known = ", ".join(each for each, name in BY_EXTENSION.items() if name in allowed)
         hint = f"use .txt, {known}, or give --format" if "text" in allowed else f"use {known}"
         raise UsageError(f"no format is known by the extension {kind}", hint=hint)
     chosen = format or implied or ("text" if kind else next(iter(allowed)))

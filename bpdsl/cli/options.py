@@ -10,7 +10,27 @@ from bpdsl.inference import options as engine
 
 Decorator: TypeAlias = Callable[[Any], Any]
 
-FORMATS = ("text", "json", "csv", "uai")
+BY_EXTENSION = {
+    ".json": "json",
+    ".csv": "csv",
+    ".npz": "npz",
+    ".parquet": "parquet",
+    ".png": "png",
+    ".svg": "svg",
+    ".html": "html",
+    ".htm": "html",
+    **dict.fromkeys((".mar", ".pr", ".map", ".mpe", ".mmap"), "uai"),
+}
+FORMATS = {  # the first is the default
+    "run": ("text", "json", "csv", "uai", "npz", "parquet", "png", "svg", "html"),
+    "map": ("text", "json", "csv", "uai", "npz", "parquet", "png", "svg", "html"),
+    "sample": ("csv", "text", "json", "npz", "parquet"),
+    "a batch": ("csv", "text", "json", "npz", "parquet"),
+    "compare": ("text", "json", "csv"),
+    "check": ("text", "json"),
+    "draw": ("svg", "png"),
+}
+_PRINTED = ("text", "json", "csv", "uai")
 VIEWS = ("factor-graph", "network", "moral", "triangulated", "junction-tree")
 
 
@@ -34,7 +54,8 @@ MEMORY = option(
     "--memory", metavar="SIZE", help="The memory limit, such as 8G. Default: most of what is free."
 )
 
-QUESTION = (
+
+_SITUATION = (
     click.argument("model"),
     option(
         "-e",
@@ -50,14 +71,37 @@ QUESTION = (
         help="Evidence as JSON, a UAI .evid file or a table.",
     ),
     DATA,
-    option(
-        "-q",
-        "--query",
-        multiple=True,
-        metavar="NAME",
-        help='Report this, in place of the model\'s queries: x, x[3] or "P(a | b)". Repeatable.',
-    ),
 )
+
+
+def question(meaning: str) -> Sequence[Decorator]:
+    """The model, its evidence and data, and what -q means to a command."""
+    return *_SITUATION, option("-q", "--query", multiple=True, metavar="NAME", help=f"{meaning} Repeatable.")
+
+
+def output(command: str) -> Sequence[Decorator]:
+    """The help offers only what the command writes. `Destination` refuses the rest, and says why."""
+    formats = FORMATS[command]
+    printed = [each for each in formats if each in _PRINTED]
+    files = {"text": ".txt", "uai": ".MAR, .PR" if command == "run" else ".MAP"}
+    *some, last = (files.get(each, f".{each}") for each in formats)
+    return (
+        option(
+            "--format",
+            type=Choice(_PRINTED),
+            metavar=f"[{'|'.join(printed)}]",
+            shell_complete=lambda context, parameter, start: [
+                each for each in printed if each.startswith(start)
+            ],
+            help=f"Default: {formats[0]}{', or csv for a batch' * ('uai' in formats)}.",
+        ),
+        option("-o", "--output", metavar="FILE", help=f"Write a {', '.join(some)} or {last} file."),
+    )
+
+
+QUESTION = question('Report this, in place of the model\'s queries: x, x[3] or "P(a | b)".')
+STATES = question("Report only these variables: x, x[3] or x[2:5].")
+CENTRE = question("Centre the picture on these variables, and draw their neighbours with no folding.")
 
 BATCH = (
     option("--batch", metavar="FILE", help="One query per row of a CSV, Parquet or .npz file."),
@@ -72,7 +116,7 @@ MAXIMISING = (
 SAMPLING = (option("-n", "count", type=IntRange(1), required=True, metavar="N", help="How many samples."),)
 
 DRAWING = (
-    option("--view", type=Choice(VIEWS), default=VIEWS[0], help=f"Default: {VIEWS[0]}."),
+    option("--view", type=Choice(VIEWS), default=VIEWS[0], help=f"What to draw. Default: {VIEWS[0]}."),
     option("-o", "--output", required=True, metavar="FILE", help="Write a .svg or .png file."),
     MEMORY,
 )
@@ -84,7 +128,7 @@ COMPARING = (
         "methods",
         multiple=True,
         metavar="NAMES",
-        help="Only these. Default: all that apply.",
+        help="Only these, between commas. Default: all that apply.",
     ),
 )
 
@@ -97,24 +141,45 @@ METHOD = (
     option(
         "--method",
         type=Choice(engine.METHODS),
-        help="Default: exact where that fits, or else the best found.",
+        metavar="NAME",
+        help=f"{', '.join(engine.METHODS)}. The default, auto, is exact where that fits.",
     ),
+)
+
+RESOURCES = (
     option("--order", metavar="ORDER", help=f"For elimination: {', '.join(engine.ORDERS)}, or variables."),
     option("--backend", metavar="NAME", help=f"The arithmetic: {', '.join(engine.BACKENDS)}, or a plug-in."),
     option("--device", metavar="NAME", help="For torch: cpu, cuda, cuda:1, and so on."),
-    option("--cluster", metavar="ADDRESS", help="Share the work: local, or a Dask scheduler's address."),
     option("--time-limit", type=float, metavar="SECONDS", help="Give the best answer found by then."),
-    option("--seed", type=int, metavar="N", help="The seed of everything random."),
     MEMORY,
     option("--threads", type=int, metavar="N", help="How many threads. Default: one per core."),
 )
 
-APPROXIMATION = (
-    option("--weight", type=float, metavar="X", help="For fractional: each factor's weight; 1 is plain BP."),
-    option("--max-cluster", type=int, metavar="N", help="For join-graph and importance: the most entries."),
+RUNNING = (
+    *RESOURCES,
+    option("--cluster", metavar="ADDRESS", help="Share the work: local, or a Dask scheduler's address."),
+    option("--seed", type=int, metavar="N", help="The seed of everything random."),
+)
+
+CLUSTER_SIZE = (
+    option(
+        "--max-cluster",
+        type=int,
+        metavar="N",
+        help="For join-graph, importance, and map by trw: the entries of the largest cluster.",
+    ),
+)
+
+SAMPLERS = (
+    *CLUSTER_SIZE,
     option("--proposal", type=Choice(engine.PROPOSALS), help="For importance: what draws the samples."),
     option("--samples", type=int, metavar="N", help="How many draws or particles a sampler makes."),
     option("--chains", type=int, metavar="N", help="For gibbs: how many chains."),
+)
+
+APPROXIMATION = (
+    option("--weight", type=float, metavar="X", help="For fractional: each factor's weight; 1 is plain BP."),
+    *SAMPLERS,
 )
 
 ITERATION = (
@@ -144,14 +209,4 @@ PROPAGATION = (
     _flag("--trace", "Show every message."),
     option("--root", metavar="NAME", help="On a tree, the variable to which the trace runs."),
     _flag("--history", "Show the residuals and the free energy of each iteration."),
-)
-
-OUTPUT = (
-    option("--format", type=Choice(FORMATS), help="Default: text, or csv for a batch and for samples."),
-    option(
-        "-o",
-        "--output",
-        metavar="FILE",
-        help="Write a .json, .csv, .txt, .npz, .parquet, .png, .svg or .html file.",
-    ),
 )

@@ -1,0 +1,47 @@
+import re
+import shutil
+
+import pytest
+from click.shell_completion import ShellComplete
+
+from bpdsl.cli import main
+from tests.pictures.helpers import EXAMPLES
+
+
+def help_of(bpdsl, command):
+    return " ".join(bpdsl(f"{command} --help").stdout.split())
+
+
+@pytest.mark.parametrize("command", ["", *main.commands])
+def test_the_examples_run_in_the_examples_folder(bpdsl, command):
+    shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
+    lines = re.findall(r"(?m)^ +bpdsl (.*)", bpdsl(f"{command} --help").stdout)
+    assert lines
+    for line in lines:
+        bpdsl(line)
+
+
+@pytest.mark.parametrize("command", ["run", "map", "sample -n 2", "check", "compare --method bp", "draw"])
+def test_every_file_that_the_help_offers_is_written(bpdsl, command):
+    offered = re.search(r"--output FILE Write a (.*?) file", help_of(bpdsl, command))[1]
+    for extension in re.findall(r"\.\w+", offered):
+        bpdsl(f"{command} lawn.fg -o out{extension}")
+
+
+def test_the_query_means_what_the_command_does_with_it(bpdsl):
+    assert "--query NAME Centre the picture" in help_of(bpdsl, "draw")
+    assert "P(a | b)" in help_of(bpdsl, "run")
+    assert "P(a | b)" not in help_of(bpdsl, "map") + help_of(bpdsl, "sample")
+
+
+def test_a_command_has_the_options_that_it_uses(bpdsl):
+    assert bpdsl("map ring.fg --method trw --max-cluster 8").stdout
+    for line in "check lawn.fg --cluster local", "check lawn.fg --seed 1", "sample lawn.fg -n 1 --weight 1":
+        assert "No such option" in bpdsl(line, 2).stderr
+
+
+def test_completion_offers_the_commands_own_formats():
+    found = ShellComplete(main, {}, "bpdsl", "_BPDSL_COMPLETE").get_completions(
+        ["check", "a", "--format"], ""
+    )
+    assert [each.value for each in found] == ["text", "json"]
