@@ -9,11 +9,10 @@ from bpdsl.errors import UsageError
 from bpdsl.formats.files import FilePath, extension, whole_output
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.results import Result, Samples
+from bpdsl.inference.results import Assignment, Result, Samples
 from bpdsl.ir import Queries
 from bpdsl.report.frames import sheets_of
-from bpdsl.report.html.elements import element, figure, table
-from bpdsl.report.layout import count_of
+from bpdsl.report.html.elements import element, figure, some_of, table
 from bpdsl.report.picture import encoded
 from bpdsl.report.pictures.models import NO_CENTRE, draw_model, usual_view
 from bpdsl.report.pictures.results import result_page
@@ -83,7 +82,9 @@ def model_html(engine: Engine) -> str:
 
 def result_html(result: Result) -> str:
     if result.rows is None and not isinstance(result, Samples):
-        return _cell(figure(result_page(result, _MOST_CARDS), closing_line(result)))
+        found = len(result.solutions) if isinstance(result, Assignment) else 1
+        others = element("p", f"The best of {found:,} solutions; to_pandas() gives all") * (found > 1)
+        return _cell(figure(result_page(result, _MOST_CARDS), closing_line(result)) + others)
     asked, few = result.queries, copy(result)
     entries = np.cumsum(result.graph.variables.sizes[asked.marginals[:_MOST_COLUMNS]])
     count = _MOST_COLUMNS if hasattr(result, "codes") else int((entries <= _MOST_COLUMNS).sum())
@@ -92,11 +93,10 @@ def result_html(result: Result) -> str:
     first = [columns._replace(values=columns.values[:_MOST_ROWS]) for columns in sheet]
     spelling = Spelling(list, np.vectorize(lambda x: f"{x:.4g}" if np.isfinite(x) else "", otypes=[object]))
     rows = [row for cells in spelt_rows(first, spelling) for row in cells.tolist()]
-    shown = (
-        f"{len(rows)} of {count_of(len(sheet[0].values), 'row')} and "
-        f"{len(few.asked.marginals)} of {count_of(len(asked.marginals), 'variable')}; to_pandas() gives all"
-    )
-    return _cell(element("p", repr(result)[1:-1]) + table(rows, header(sheet)) + element("p", shown))
+    height, width = len(sheet[0].values), len(asked.marginals)
+    shown = f"{some_of(len(rows), height, 'row')} and {some_of(len(few.asked.marginals), width, 'variable')}"
+    cut = element("p", f"{shown}; to_pandas() gives all") * (len(rows) < height or count < width)
+    return _cell(element("p", repr(result)[1:-1]) + table(rows, header(sheet)) + cut)
 
 
 def _cell(content: str) -> str:

@@ -96,3 +96,34 @@ def test_an_axis_has_distinct_ticks_whatever_its_values(values):
     ticks = round_ticks(low, high)
     assert 2 <= len({text for _, text in ticks}) == len(ticks) <= 6
     assert all(float(text) == pytest.approx(value, abs=1e-3 * (high - low)) for value, text in ticks)
+
+
+def test_a_chart_carries_the_methods_caveat_and_the_largest_error():
+    post = compile(CHAIN, {"n": 12}).infer(method="importance", proposal="likelihood", samples=500, seed=0)
+    heading = " ".join(texts(post.plot()))
+    assert post.reason and post.reason in heading
+    assert f"standard errors of up to {post.standard_errors(np.arange(12)).max():.2g}" in heading
+    assert "Note" not in compile(CHAIN, {"n": 12}).infer().plot().svg
+
+
+def test_an_empty_chart_says_so():
+    assert "nothing to chart" in load("lawn.fg").infer({"rain": True, "wet": True}).plot().svg
+
+
+def test_impossible_conditions_are_left_out():
+    shown = texts(compile("var a, b : bool\nfactor f = a").infer(query="P(b | a)").plot())
+    assert [text for text in shown if text.startswith("b=")] == ["b=false | a=true", "b=true | a=true"]
+    assert "impossible conditions are left out" in shown
+
+
+def test_rows_with_long_names_stay_distinct():
+    name = "long" * 40
+    post = compile(f"var {name}[2] : bool").infer(query=[name, f"P({name}[0] | {name}[1])"])
+    shown = texts(post.plot())
+    assert {"[0]", "[1]"} <= {text[-3:] for text in shown}
+    assert {"false | false", "true | false", "false | true", "true | true"} <= set(shown)
+
+
+def test_of_equally_likely_states_the_first_are_shown():
+    model = compile(f"var c : {{{', '.join(f's{i}' for i in range(500))}}}")
+    assert {"s0", "s23"} <= set(texts(model.infer().plot()))

@@ -10,7 +10,7 @@ from bpdsl.inference.case import Case
 from bpdsl.report.pictures.diagram import NO_PLATE, Diagram, Link, Node, distances, neighbours_of
 from bpdsl.report.pictures.layered import layered
 from bpdsl.report.pictures.plates import fold
-from bpdsl.report.pictures.stress import spread_out
+from bpdsl.report.pictures.stress import _route, hops, spread_out
 from bpdsl.report.pictures.unrolled import unroll
 from bpdsl.report.pictures.views import VIEWS
 from tests.pictures.helpers import EXAMPLES, NAMES, odd_network, texts
@@ -193,3 +193,40 @@ def test_refusals(bpdsl):
         load("lawn.fg").draw(view="tree")
     with pytest.raises(UsageError, match="svg"):
         load("lawn.fg").draw("a.pdf")
+
+
+def test_a_constant_index_is_a_column_and_not_an_offset():
+    model = compile("""
+        var x[12, 2] : bool
+        for t in 1..11 { x[t, 0] ~ bernoulli(0.2 + 0.5 * x[t - 1, 1]) }
+        for t in range(12) { x[t, 1] ~ bernoulli(0.2 + 0.5 * x[t, 0]); observe x[t, 1] = true }
+    """)
+    diagram = folded(model, "network")
+    assert named_links(diagram) == {("x[i-1,1]", "x[i,0]"), ("x[i,0]", "x[i,1]")}
+    observed = {node.lines[0]: node.observed for node in diagram.nodes}
+    assert (observed["x[i,0]"], observed["x[i,1]"]) == ("no", "yes")
+    assert "x[i,j]" not in texts(model.draw())
+
+
+def test_a_junction_tree_hangs_from_a_clique():
+    chain = compile("var a, b, c : bool\nfactor f = 1 + a * b\nfactor g = 1 + b * c")
+    tree = view_of(chain, "junction-tree")
+    centres = layered(tree, np.full((3, 2), 30.0)).centres
+    assert tree.nodes[centres.sum(axis=1).argmin()].kind == "clique"
+
+
+def test_all_distances_at_once():
+    neighbours = neighbours_of(18, view_of(random_network(0)[0], "moral").links)
+    expected = [[distances(neighbours, [a])[b] for b in range(18)] for a in range(18)]
+    assert hops(neighbours).tolist() == expected
+
+
+def test_a_link_bends_around_a_node_in_its_way():
+    centres, sizes = np.array([[0.0, 0], [300, 40], [150, 20]]), np.full((3, 2), 40.0)
+    route, passed = _route(centres, sizes, 0, 1)
+    assert not passed and not (np.abs(points_on(route) - centres[2]) < 20).all(axis=1).any()
+
+
+def test_drawing_around_a_variable_from_python():
+    shown = texts(compile(GRID, {"n": 40}).draw(around="x[20,20]"))
+    assert {"x[20,20]", "x[19,20]"} <= set(shown) and "x[0,0]" not in shown

@@ -126,3 +126,10 @@ def test_the_manual_runs_as_written(bpdsl):
         bpdsl(command)
         assert Path(command.split()[-1]).stat().st_size > 1000
     exec(re.search(r"(?s)```python\n(.*?)```", manual)[1], {})
+
+
+def test_a_notebook_says_what_it_leaves_out_and_only_that():
+    model = load("lawn.fg")
+    assert "10 of 20 rows and 2 variables" in model.sample(20, seed=0)._repr_html_()
+    assert "The best of 3 solutions" in model.map(top=3)._repr_html_()
+    assert "to_pandas" not in model.sample(3, seed=0)._repr_html_() + model.map()._repr_html_()

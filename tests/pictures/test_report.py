@@ -110,3 +110,19 @@ def test_solutions_and_real_evidence(bpdsl):
     for command in "run", "map":
         bpdsl(f"{command} real.fg -e b=1.25 -q a -o r.html")
         assert "<tr><td>b</td><td>1.25</td></tr>" in Path("r.html").read_text("utf-8")
+
+
+def test_on_a_phone_no_chart_is_cut_off_and_the_message_is_by_the_buttons(page, browser):
+    size = {"width": 400, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    try:
+        find = page(f"run {odd_network()} --trace")
+        assert max(each.rect["x"] + each.rect["width"] for each in find(".cards svg")) <= 400
+        assert find("#message")[0].rect["y"] < find(".stage .figure")[0].rect["y"]
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_the_head_of_a_report_has_the_samplers_error(page):
+    find = page("run lawn.fg -e wet=true --method importance --proposal likelihood --samples 2000")
+    assert "standard errors of up to 0.0" in content(find("header .cut"))[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from bpdsl.report.layout import count_of
 from bpdsl.report.pictures.scene import Scene
 from bpdsl.report.pictures.svg import markup, to_svg
 
@@ -9,6 +10,10 @@ from bpdsl.report.pictures.svg import markup, to_svg
 def element(tag: str, text: str, style: str = "") -> str:
     attribute = f' class="{style}"' if style else ""
     return f"<{tag}{attribute}>{markup(text)}</{tag}>"
+
+
+def some_of(shown: int, total: int, noun: str) -> str:
+    return f"{shown:,} of " * (shown < total) + count_of(total, noun)
 
 
 def table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> str:

@@ -11,13 +11,12 @@ import numpy as np
 from bpdsl.errors import listing
 from bpdsl.inference.case import Case
 from bpdsl.inference.results import Assignment, Posterior, Result
-from bpdsl.report.html.elements import element, figure, table
+from bpdsl.report.html.elements import element, figure, some_of, table
 from bpdsl.report.html.stepper import stepper
-from bpdsl.report.layout import count_of
 from bpdsl.report.listing import list_variables
 from bpdsl.report.output import Output
 from bpdsl.report.pictures.models import draw_model, sizes_line, usual_view
-from bpdsl.report.pictures.results import Card, assigned, result_cards, verdict
+from bpdsl.report.pictures.results import Card, assigned, caveat, result_cards, verdict
 from bpdsl.report.pictures.scene import shortened
 from bpdsl.report.pictures.series import history_cards
 from bpdsl.report.pictures.unrolled import observed_state
@@ -63,6 +62,7 @@ def write_result(result: Result, output: Output) -> None:
             element(
                 "p", verdict(result), "verdict" if result.exact and not result.failed else "verdict doubt"
             ),
+            _note(caveat(result)),
             "<nav>" + " ".join(f'<a href="#{each.lower()}">{each}</a>' for each in sections) + "</nav>",
             "</header>",
             *(
@@ -105,8 +105,8 @@ def _solutions(best: Assignment) -> str:
         for name, variable, domain in zip(shown.names, shown.ids[:, None], shown.domains, strict=True)
     ]
     about = (
-        f"{len(solutions)} of {count_of(len(best.solutions), 'solution')}, "
-        f"on {len(shown.ids)} of the {count_of(len(differing), 'variable')} in which these differ."
+        f"{some_of(len(solutions), len(best.solutions), 'solution')}, "
+        f"on {some_of(len(shown.ids), len(differing), 'variable')} in which these differ."
     )
     return element("p", about, "faint") + table(rows, ["", *(f"#{k + 1}" for k in range(len(solutions)))])
 
@@ -115,7 +115,7 @@ def _evidence(result: Result, case: Case) -> str:
     graph = result.graph
     seen = np.flatnonzero(case.observed[: graph.variables.visible] >= 0)
     if not len(seen):
-        return element("p", "No variable is observed.", "faint")
+        return element("p", "No variable is observed. Any data and conditions are in the factors.", "faint")
     bounds = np.searchsorted(seen, graph.variables.first)
     owners = np.flatnonzero(np.diff(bounds))
     rows = []

@@ -47,14 +47,15 @@ def stacked_bars(names: Sequence[str], probs: Floats) -> Scene:
     return _labelled(names, Scene(_PLOT, _ROW * len(probs), shapes))
 
 
-def table(rows: Sequence[Sequence[str]]) -> Scene:
+def table(rows: Sequence[Sequence[str]], has_header: bool = False) -> Scene:
     """Text in columns, the first of which holds names."""
     shapes: list[Shape] = []
     left = 0.0
     for column in list(zip(*rows, strict=True))[1:]:
         texts = list(map(shortened, column))
         shapes += [
-            Text(left, (row + 0.5) * _ROW, text, 11, colour=ink.BLUE) for row, text in enumerate(texts)
+            Text(left, (row + 0.5) * _ROW, text, 11, colour=ink.INK if row < has_header else ink.BLUE)
+            for row, text in enumerate(texts)
         ]
         left += max(text_width(text, 11) for text in texts) + 12
     return _labelled([row[0] for row in rows], Scene(left, _ROW * len(rows), shapes))

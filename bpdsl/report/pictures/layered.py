@@ -61,7 +61,8 @@ def _sequence(diagram: Diagram) -> list[int]:
         if node not in order:
             from_one_end = distances(neighbours, [[*distances(neighbours, [node])][-1]])
             from_other_end = distances(neighbours, [[*from_one_end][-1]])
-            middle = min(from_one_end, key=lambda each: (max(from_one_end[each], from_other_end[each]), each))
+            roots = (each for each in from_one_end if diagram.nodes[each].kind != "separator")
+            middle = min(roots, key=lambda each: (max(from_one_end[each], from_other_end[each]), each))
             order |= dict.fromkeys(distances(neighbours, [middle]))
     return list(order)
 

@@ -1,12 +1,14 @@
 """A model with its loops folded: a node per array, a plate per shape, and a factor per statement.
 
 The arrays of a statement are indexed relative to one of them, its anchor. `x[i]` is the array's own node,
-and `x[i-1]`, `x[0]` or `x[…]` is a dashed node for other elements of the same array.
+and `x[i-1]`, `x[0]` or `x[…]` is a dashed node for other elements of the same array. A column, `x[i,0]`,
+has a node of its own.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +26,8 @@ _MOST_NAMES, _MOST_STATEMENTS = 200, 400
 _MOST_TOLD_APART = 4  # elements of one array in one factor
 _LETTERS = "ijklmnpqrstuvw"
 _ANY = "…"
+
+_Indices: TypeAlias = tuple[str | int, ...]  # a number is the same place in every turn
 
 
 class _Statement(NamedTuple):
@@ -49,15 +53,22 @@ def fold(graph: FactorGraph, case: Case) -> Structure | None:
         family._replace(node=family.node._replace(note=f"\u00d7 {count:,}" if count > 1 else ""))
         for family, count in counts.items()
     ]
+    used = {each for family in families for each in family.parents + family.children}
+    for whole in folder.sliced - used:  # its columns say all, and a lone dashed node is not painted
+        folder.nodes[whole] = folder.nodes[whole]._replace(aside=ELSEWHERE)
     return Structure(folder.nodes, families, list(map(folder.plate_label, folder.plates)))
 
 
 def _statements(graph: FactorGraph) -> list[_Statement] | None:
     first = np.array(graph.variables.first)
     found: dict[tuple[object, ...], _Statement] = {}
-    for block in blocks_of(graph):
+    namesakes = Counter(block.title for block in blocks_of(graph) if block.loop)
+    for number, block in enumerate(blocks_of(graph)):
+        # A few loops of one name are as many statements, such as one for each column of an array.
+        is_apart = block.loop and len(block) > 1 and namesakes[block.title] <= _MOST_TOLD_APART
+        source = number if is_apart else block.title if block.loop else None
         for rows, owners in _by_owners(block.scope, first):
-            key = block.title if block.loop else None, owners.tobytes(), children_of(block)
+            key = source, owners.tobytes(), children_of(block)
             statement = found.setdefault(key, _Statement([], [], owners, children_of(block)))
             statement.names.extend(_names(block, rows) if len(statement.names) < 3 else ())
             statement.scopes.append(block.scope[rows])
@@ -82,14 +93,19 @@ def _names(block: BaseBlock, rows: "Ints | slice") -> list[str]:
     return factor_labels(block, np.arange(len(block))[rows][:3])
 
 
+def _spelt(index: str | int, axis: Axis) -> str:
+    return axis.labels[index] if isinstance(axis, Domain) and isinstance(index, int) else str(index)
+
+
 class _Folder:
     def __init__(self, graph: FactorGraph, case: Case) -> None:
         self._graph, self._case = graph, case
         self._groups = list(map(graph.variables.group_at, range(len(graph.variables.all_names))))
         self._letters: dict[tuple[Axis, int], str] = {}
-        self._numbers: dict[tuple[int, tuple[str, ...]], int] = {}
+        self._numbers: dict[tuple[int, _Indices], int] = {}
         self.plates = list(dict.fromkeys(group.axes for group in self._groups if group.axes and group.size))
         self.nodes: list[Node] = []
+        self.sliced: set[int] = set()  # the nodes of arrays whose columns have nodes too
         for owner, group in enumerate(self._groups):
             if group.size:
                 self._node(owner, self._indices(group.axes))
@@ -110,23 +126,30 @@ class _Folder:
             for letter, axis in zip(self._indices(axes), axes, strict=True)
         )
 
-    def _node(self, owner: int, indices: tuple[str, ...], element: int | None = None) -> int:
+    def _node(self, owner: int, indices: _Indices, element: int | None = None) -> int:
         if (owner, indices) in self._numbers:
             return self._numbers[owner, indices]
         group = self._groups[owner]
-        name = f"{group.name}[{','.join(indices)}]" if indices else group.name
+        name = f"{group.name}[{','.join(map(_spelt, indices, group.axes))}]" if indices else group.name
         if element is not None or not indices:
             node = variable_node(self._graph, self._case, group.start if element is None else element, name)
         else:
-            seen = int((self._case.observed[group.start : group.start + group.size] >= 0).sum())
+            states = self._case.observed[group.start : group.start + group.size].reshape(group.shape)
+            states = states[tuple(each if isinstance(each, int) else slice(None) for each in indices)]
+            seen = int((states >= 0).sum())
             node = Node(
                 (shortened(name),),
-                note=f"{seen:,} observed" if 0 < seen < group.size else "",
-                observed="yes" if seen == group.size else "partly" if seen else "no",
+                note=f"{seen:,} observed" if 0 < seen < states.size else "",
+                observed="yes" if seen == states.size else "partly" if seen else "no",
                 aside=HIDDEN if group.start >= self._graph.variables.visible else "",
                 plate=self.plates.index(group.axes),
             )
-        if indices != self._indices(group.axes):
+        letters = self._indices(group.axes)
+        if indices != letters and all(
+            a == b or isinstance(a, int) for a, b in zip(indices, letters, strict=False)
+        ):
+            self.sliced.add(self._numbers[owner, letters])
+        elif indices != letters:
             node = node._replace(aside=ELSEWHERE, note="" if element is None else node.note)
         self._numbers[owner, indices] = len(self.nodes)
         self.nodes.append(node)
@@ -169,27 +192,32 @@ class _Folder:
         owner = int(owners[column])
         group, ids = self._groups[owner], scope[:, column]
         own = self._node(owner, self._indices(group.axes))
-        if not group.axes or column == anchor:
+        if not group.axes:
             return own
         if ids.min() == ids.max():
             element = int(ids[0])
             return self._node(owner, (group.label(element)[len(group.name) + 1 : -1],), element)
-        indices = (_ANY,) * len(group.axes)
+        indices: _Indices = (_ANY,) * len(group.axes)
         if anchor is not None:
             indices = tuple(self._relative(group, ids, self._groups[owners[anchor]], scope[:, anchor]))
-        is_shifted = _ANY not in indices and any(index[-1].isdigit() for index in indices)
-        if not is_shifted and own not in taken:
+        is_particular = _ANY not in indices and not {*indices} <= {*self._letters.values()}
+        if not is_particular and own not in taken:
             return own
         node = self._node(owner, indices)
         return self._node(owner, (_ANY,) * len(indices)) if node in taken else node
 
-    def _relative(self, group: VariableGroup, ids: Ints, anchor: VariableGroup, at: Ints) -> Iterator[str]:
-        """Each index as one of the anchor's plus a constant, wrapping around or not, if it is one."""
+    def _relative(
+        self, group: VariableGroup, ids: Ints, anchor: VariableGroup, at: Ints
+    ) -> Iterator[str | int]:
+        """Each index as a constant, or as one of the anchor's plus a constant, wrapping around or not."""
         bases = list(
             zip(self._indices(anchor.axes), np.unravel_index(at - anchor.start, anchor.shape), strict=True)
         )
         for position, index in enumerate(np.unravel_index(ids - group.start, group.shape)):
             length = group.shape[position]
+            if length > 1 and index.min() == index.max():
+                yield int(index[0])
+                continue
             for letter, base in bases[position:] + bases[:position]:
                 steps = index - base
                 low, high = int(steps.min()), int(steps.max())

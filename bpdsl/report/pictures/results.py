@@ -21,7 +21,8 @@ from bpdsl.report.summary import closing_line, conditional, joint_name
 _FEW = 6  # elements, which get a card each
 _MOST_BARS, _MOST_JOINT_BARS, _MOST_ROWS = 24, 64, 60
 _MOST_COVARIANCES = 10
-_LEAST_VISIBLE_ERROR = 0.002
+_JOINT_LABEL = 80  # characters
+_LEAST_VISIBLE_ERROR, _ROUNDING = 0.002, 1e-9
 _PLAIN_AREA = 290 * 90  # of a card with two or three bars: the unit of a budget
 
 
@@ -43,18 +44,31 @@ def verdict(result: Result) -> str:
     return line if result.exact else f"Approximate answer: {line.replace(', approximate', '', 1)}"
 
 
+def caveat(result: Result) -> str:
+    """What an approximate method says of its own answer, and how far a sampler's may be off."""
+    parts = [] if result.exact or not result.reason else [result.reason]
+    if isinstance(result, Posterior) and result.sampling is not None:
+        ids = result.queries.marginals
+        errors = result.standard_errors(ids[~result.graph.variables.is_real[ids]])
+        if errors is not None and (largest := errors[np.isfinite(errors)].max(initial=0)) > _ROUNDING:
+            parts.append(f"the probabilities have standard errors of up to {largest:.2g}")
+    text = "; ".join(parts)
+    return text and f"Note: {text}."
+
+
 def result_page(result: Result, budget: float = 400) -> Scene:
     if result.rows is not None:
         raise UsageError("a picture shows a single query, not a batch", hint="to_pandas() gives the table")
     cards = result_cards(result, budget)
     scenes = [card.scene for card in cards.marginals + cards.joints]
-    scenes += series.history_cards(result.history) if result.history else ()
-    body = ink.flowed(scenes, ink.PAGE_WIDTH * (1.3 if len(scenes) > 30 else 1), 10)
+    history = list(series.history_cards(result.history)) if result.history else []
+    most = ink.PAGE_WIDTH * (1.3 if len(scenes) > 30 else 1)
+    body = ink.stacked([ink.flowed(each, most, 10) for each in (scenes, history)], 10)
     width = max(body.width, 480)
     heading = [
         ink.paragraph(shortened(result.graph.name), 13, width=width),
         ink.paragraph(verdict(result), 11, ink.FAINT if result.exact else ink.AMBER, width),
-        *([ink.paragraph(cards.cut, 11, ink.AMBER, width)] if cards.cut else []),
+        *(ink.paragraph(text, 11, ink.AMBER, width) for text in (caveat(result), cards.cut) if text),
     ]
     return ink.framed(ink.stacked([ink.stacked(heading, 2), body], 14))
 
@@ -78,6 +92,8 @@ def result_cards(result: Result, budget: float) -> Cards:
     cuts = [f"{sum(card.variables for card in marginals):,} of the variables"] * is_cut
     cuts += [f"{len(joints):,} of {count_of(len(asked), 'joint')}"] * (len(joints) < len(asked))
     cut = f"Only the first {' and '.join(cuts)} are shown. A query picks others; a .csv file holds all."
+    if not (marginals or joints):
+        return Cards([], [], "There is nothing to chart. A query can name observed variables too.")
     return Cards(marginals, joints, cut if cuts else "")
 
 
@@ -209,9 +225,8 @@ def _marginal_card(result: Result, name: str, domain: Domain, variable: Ints) ->
 def _likeliest(probs: Floats, most: int, noun: str) -> tuple[Ints, str]:
     if len(probs) <= most:
         return np.arange(len(probs)), ""
-    return np.sort(
-        np.argpartition(-probs, most)[:most]
-    ), f"the {most} likeliest of {count_of(len(probs), noun)}"
+    kept = np.sort(np.argsort(-probs, kind="stable")[:most])
+    return kept, f"the {most} likeliest of {count_of(len(probs), noun)}"
 
 
 def _joint_card(joint: Joint | RealJoint) -> Card:
@@ -223,14 +238,21 @@ def _joint_card(joint: Joint | RealJoint) -> Card:
             for i in shown
         ]
         note = "means and covariances" + f" of the first {len(shown)}" * (len(shown) < len(joint.variables))
-        return Card(title, axes.card(title, bars.table(rows), note=note))
+        return Card(title, axes.card(title, bars.table(rows, has_header=True), note=note))
     probs, names = joint.probs.ravel(), joint.given + joint.variables
-    kept, note = _likeliest(probs, _MOST_JOINT_BARS, "row")
-    labels = []
-    for codes in zip(*np.unravel_index(kept, joint.probs.shape), strict=True):
-        parts = (
-            f"{name}={each.labels[code]}"
-            for name, each, code in zip(names, joint.domains, codes, strict=True)
-        )
-        labels.append(conditional(tuple(parts), len(joint.given)))
+    defined = np.flatnonzero(np.isfinite(probs))
+    kept, note = _likeliest(probs[defined], _MOST_JOINT_BARS, "row")
+    kept, impossible = defined[kept], "impossible conditions are left out" * (len(defined) < len(probs))
+    note = "; ".join(filter(None, [note, impossible]))
+    states = [
+        [domain.labels[code] for code in codes]
+        for domain, codes in zip(joint.domains, np.unravel_index(kept, joint.probs.shape), strict=True)
+    ]
+    cases = list(zip(*states, strict=True))
+    labels = [conditional(tuple(map("{}={}".format, names, case)), len(joint.given)) for case in cases]
+    if any(shortened(label) != label for label in labels):  # the title has the names
+        room = max(_JOINT_LABEL // len(names), 8)
+        labels = [
+            conditional(tuple(shortened(each, room) for each in case), len(joint.given)) for case in cases
+        ]
     return Card(title, axes.card(title, bars.bars(labels, probs[kept]), note=note))

@@ -83,8 +83,10 @@ def legible(text: str) -> str:
     return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], one_line(text))
 
 
-def shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+def shortened(name: str, most: int = _LONGEST_NAME) -> str:
+    """Cut in the middle, since long names mostly differ at their ends, as in an index."""
+    tail = most // 4
+    return name if len(name) <= most else f"{name[: most - tail - 1]}…{name[len(name) - tail :]}"
 
 
 def text_width(text: str, size: float = 12) -> float:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bpdsl.arrays import Array, Floats, einsum
-from bpdsl.report.pictures.diagram import Diagram, Layout, distances, neighbours_of
+from bpdsl.arrays import Array, Floats, einsum, ranges, starts
+from bpdsl.report.pictures.diagram import Diagram, Layout, neighbours_of
 
 _GAP = 22.0
 _BENDS = np.array([0, *(side * bend for bend in (10, 20, 30, 42, 56, 72, 90) for side in (1, -1))])
@@ -39,12 +39,22 @@ def spread_out(diagram: Diagram, sizes: Floats) -> Layout:
     return min(tries, key=lambda each: each[0])[1]
 
 
-def _least_stress(neighbours: list[list[int]]) -> Array:
+def hops(neighbours: list[list[int]]) -> Floats:
+    """How many links lie between each two nodes: a breadth-first search from all of them at once."""
     count = len(neighbours)
-    wanted = np.zeros((count, count))
-    for node in range(count):
-        found = distances(neighbours, [node])
-        wanted[node, list(found)] = list(found.values())
+    degrees, ends = np.array(list(map(len, neighbours))), np.concatenate(neighbours)
+    first, found = starts(degrees), np.full(count * count, -1.0)
+    pairs, steps = np.arange(count) * (count + 1), 0
+    while len(pairs):
+        found[pairs] = steps
+        nodes = pairs % count
+        pairs = (pairs - nodes).repeat(degrees[nodes]) + ends[ranges(first[nodes], degrees[nodes])]
+        pairs, steps = np.unique(pairs[found[pairs] < 0]), steps + 1
+    return found.reshape(count, count)
+
+
+def _least_stress(neighbours: list[list[int]]) -> Array:
+    count, wanted = len(neighbours), hops(neighbours)
     squares = wanted**2
     values, vectors = np.linalg.eigh(squares.mean(0) + squares.mean(1)[:, None] - squares.mean() - squares)
     start = vectors[:, -2:] * np.sqrt(np.abs(values[-2:]) / 2)
@@ -52,8 +62,9 @@ def _least_stress(neighbours: list[list[int]]) -> Array:
     points: Array = start[:, -1] + jitter[0] + 1j * (start[:, 0] + jitter[1])
     weights = 1 / np.where(wanted > 0, squares, np.inf)
     solver = np.linalg.inv(np.diag(weights.sum(axis=1)) - weights + 1 / count)
+    strengths = weights * wanted
     for _ in range(int(np.clip(1e7 / count**2, 30, 200))):
-        pulls = weights * wanted / np.maximum(np.abs(points[:, None] - points), 1e-9)
+        pulls = strengths / np.maximum(np.abs(points[:, None] - points), 1e-9)
         # Not by @, whose threads cost far more than so small a product.
         points = einsum("ij,j", solver, pulls.sum(axis=1) * points - einsum("ij,j", pulls, points))
     return points
@@ -61,16 +72,18 @@ def _least_stress(neighbours: list[list[int]]) -> Array:
 
 def _apart(centres: Floats, sizes: Floats, gap: float) -> Floats:
     """Push overlapping boxes apart the shorter way, and widen everything while that is not enough."""
-    needed = (sizes[:, None] + sizes) / 2 + gap
+    across = np.triu((sizes[:, 0, None] + sizes[:, 0]) / 2 + gap, 1)
     attempt = 0
     while True:
-        offsets = centres[:, None] - centres
-        first, second = np.nonzero(np.triu((np.abs(offsets) < needed).all(axis=2), 1))
-        if not len(first):
+        first, second = np.nonzero(np.abs(centres[:, 0, None] - centres[:, 0]) < across)
+        offsets = centres[first] - centres[second]
+        depth = (sizes[first] + sizes[second]) / 2 + gap - np.abs(offsets)
+        overlapping = np.flatnonzero(depth[:, 1] > 0)
+        if not len(overlapping):
             return centres
-        depth = needed[first, second] - np.abs(offsets[first, second])
+        first, second, offsets, depth = (each[overlapping] for each in (first, second, offsets, depth))
         axis = depth.argmin(axis=1)
-        push = np.copysign(depth.min(axis=1) / 2 + 1, offsets[first, second, axis])
+        push = np.copysign(depth.min(axis=1) / 2 + 1, offsets[np.arange(len(axis)), axis])
         np.add.at(centres, (first, axis), push)
         np.add.at(centres, (second, axis), -push)
         attempt += 1
@@ -79,28 +92,33 @@ def _apart(centres: Floats, sizes: Floats, gap: float) -> Floats:
 
 def _route(centres: Floats, sizes: Floats, source: int, target: int) -> tuple[Floats, int]:
     """Straight, or else the least bent curve that passes under the fewest nodes; and how many those are."""
-    start, end = centres[source], centres[target]
-    normal = (end - start)[::-1] * np.array([1, -1]) / np.linalg.norm(end - start)
-    reach = np.abs(end - start) / 2 + sizes / 2 + _BENDS.max()
-    near = np.flatnonzero((np.abs(centres - (start + end) / 2) < reach).all(axis=1))
+    places = centres[:, 0] + 1j * centres[:, 1]
+    start, end = places[source], places[target]
+    normal = -1j * (end - start) / abs(end - start)
+    aside = (places - (start + end) / 2) / normal  # across the link, and along it
+    radii = np.hypot(*sizes.T) / 2 + 6
+    near = np.flatnonzero(
+        (np.abs(aside.real) < _BENDS.max() + radii) & (np.abs(aside.imag) < abs(end - start) / 2 + radii)
+    )
     others = near[(near != source) & (near != target)]
 
-    def curve(bend: float, along: Any) -> Floats:
-        share = np.asarray(along)[:, None]
+    def curve(bend: Any, along: Any) -> Array:
+        share = np.asarray(along)
         return np.asarray(start + share * (end - start) + 4 * share * (1 - share) * bend * normal)
 
-    def is_within(points: Floats, nodes: Any, margin: float) -> Array:
-        return np.asarray((np.abs(points[:, None] - centres[nodes]) < sizes[nodes] / 2 + margin).all(axis=2))
+    def is_within(points: Array, nodes: Any, margin: float) -> Array:
+        offsets, (across, down) = points[..., None] - places[nodes], sizes[nodes].T / 2 + margin
+        return np.asarray((np.abs(offsets.real) < across) & (np.abs(offsets.imag) < down))
 
-    passed = []
-    for bend in _BENDS:
-        passed.append(is_within(curve(bend, _ALONG), others, 4).any(axis=0).sum())
-        if not passed[-1]:
+    for bends in _BENDS[:1], _BENDS[:5], _BENDS:
+        passed = is_within(curve(bends[:, None], _ALONG), others, 4).any(axis=1).sum(axis=1)
+        if not passed.min():
             break
-    bend = _BENDS[np.argmin(passed)]
+    bend = _BENDS[passed.argmin()]
     along = np.linspace(0, 1, 201)
     # A rounded corner lies inside its box, so a line goes on under the node; an arrow's tip stays in sight.
     outside = along[~is_within(curve(bend, along), [source, target], -4).any(axis=1)]
     first, middle, last = curve(bend, [outside[0], (outside[0] + outside[-1]) / 2, outside[-1]])
     control = 2 * middle - (first + last) / 2
-    return np.array([first, (first + 2 * control) / 3, (last + 2 * control) / 3, last]), int(min(passed))
+    route = np.array([first, (first + 2 * control) / 3, (last + 2 * control) / 3, last])
+    return np.column_stack([route.real, route.imag]), int(passed.min())
