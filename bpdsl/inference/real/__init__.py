@@ -4,12 +4,11 @@ from importlib import import_module
 from typing import Any
 
 from bpdsl.arrays import Ints
-from bpdsl.errors import BpdslError, ImpossibleEvidence, ModelError
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.real import gaussian
-from bpdsl.inference.real.routing import SITES_HELD, Route, choose
+from bpdsl.inference.real.routing import Route, choose
 from bpdsl.inference.results import Assignment, Posterior, Samples
 from bpdsl.ir import Queries
 
@@ -47,32 +46,8 @@ def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, 
 def _answer(
     task: str, route: Route, engine: Engine, case: Case, asked: Queries | None, options: Options, *more: Any
 ) -> Any:
-    """`auto` goes on from EP to particles if EP fails. If they fail too, EP's outcome stands."""
     if route.is_gaussian:
         return getattr(gaussian, task)(engine, case, asked, options, *more, route)
+    from bpdsl.inference.real.fallback import answer
 
-    def by(method: str, reason: str) -> Any:
-        result = getattr(import_module(f"{__name__}.{method}"), task)(engine, case, asked, options, *more)
-        result.run = result.run._replace(reason="; ".join(filter(None, (reason, result.run.reason))))
-        return result
-
-    if options.method != "auto" or route.method != "ep":
-        return by(route.method, route.reason if options.method == "auto" else "")
-    try:
-        first = by("ep", route.reason)
-    except ImpossibleEvidence:
-        raise
-    except BpdslError as refusal:
-        try:
-            return by("particles", f"ep gave no answer: {refusal.message}")
-        except (ModelError, ImpossibleEvidence):
-            raise
-        except BpdslError:
-            raise refusal from None
-    if not (first.failed or SITES_HELD in first.reason) or options.time_left() <= 0:
-        return first
-    try:
-        second = by("particles", f"ep did not converge: {first.stop_reason}" if first.failed else SITES_HELD)
-    except BpdslError:
-        return first
-    return first if second.failed else second
+    return answer(task, route, engine, case, asked, options, *more)

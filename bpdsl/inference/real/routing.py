@@ -13,7 +13,7 @@ from bpdsl.inference.real.conditioning import Conditioned, condition
 from bpdsl.plan.sparse import SparsePlan, is_tree
 
 _LINEARISED = "it linearised about one mode, and there may be others; the method particles can show several"
-_MATCHED = "it fitted one Gaussian, which may cover just one mode; the method particles can show several"
+MATCHED = "it fitted one Gaussian, which may cover just one mode; the method particles can show several"
 SITES_HELD = "ep converged only with negative site precisions held at 0, so its sds may be too small"
 _ASKED = "it was asked for"
 
@@ -45,12 +45,14 @@ def choose(engine: Engine, case: Case, options: Options, may_be_loopy: bool = Tr
             return Route("linearised", reason, given, plan_for(engine, scopes, given.free, options))
         if method != "auto":
             raise _unsuited(given, method)
-        from bpdsl.inference.real.ep import is_unimodal, obstacle
+        from bpdsl.inference.real.ep import is_second_choice, is_unimodal, obstacle
 
         if why := obstacle(engine, case):
             return Route("particles", why, given)
+        if is_second_choice(given, options):
+            return Route("particles", "the model is small, and may be far from Gaussian", given)
         return Route(
-            "ep", "the model is Gaussian but for some intervals" if is_unimodal(given) else _MATCHED, given
+            "ep", "the model is Gaussian but for some intervals" if is_unimodal(given) else MATCHED, given
         )
     if method == "bp":
         is_plain = options.schedule == "auto" and not options.history
