@@ -100,7 +100,9 @@ def length_of(value: Value) -> Ints:
     if isinstance(value, Lists):
         return value.length
     if not dense(value).shape:
-        is_text = isinstance(value, Const) and value.pool.dtype == object
+        is_text = (
+            isinstance(value, Const) and isinstance(value.pool, np.ndarray) and value.pool.dtype == object
+        )
         hint = 'a file is read with data y from "y.csv"' if is_text else None
         raise Problem("a single value has no length", hint)
     return np.array(dense(value).shape[:1])
