@@ -1,4 +1,4 @@
-"""`auto` going on from EP to particles."""
+"""Which method `auto` runs on real variables."""
 
 import math
 
@@ -44,3 +44,14 @@ def test_the_outcome_of_ep_stands_if_particles_refuse(hurried_ep, monkeypatch):
     with pytest.warns(bpdsl.ConvergenceWarning):
         post = bpdsl.compile(HALF).infer()
     assert post.method == "ep" and post.failed
+
+
+@pytest.mark.parametrize("mean", ["5 if x > 0 else 0", "5 * min(floor(x) + 1, 1)"])
+def test_a_step_is_not_linearised_away(mean):
+    post = bpdsl.compile(f"var x, y : real\nx ~ normal(0, 1)\ny ~ normal({mean}, 0.1)").infer({"y": 5})
+    assert post.method != "linearised" and post["x"].mean == pytest.approx(MEAN, abs=0.05)
+
+
+def test_a_choice_between_slopes_is_linearised():
+    model = bpdsl.compile("var x, y : real\nx ~ normal(0, 1)\ny ~ normal(x if x > 0 else 2 * x, 1)")
+    assert model.explain({"y": 1}).method == "linearised"

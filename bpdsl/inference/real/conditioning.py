@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from bpdsl.errors import ModelError
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
 from bpdsl.ir import FactorGraph, TableBlock
-from bpdsl.ir.expressions import CONSTANT, VARIABLE, differentiate, evaluate
+from bpdsl.ir.expressions import CONSTANT, OPERATIONS, VARIABLE, differentiate, evaluate
 from bpdsl.ir.reals import ExpressionBlock, GaussianBlock, IntervalBlock, RealBlock
 
 FIXED, LINEAR, CURVED = range(3)  # how a node depends on the free variables
@@ -171,6 +173,23 @@ def _rebuilt(block: ExpressionBlock, scope: Ints, reals: Any, constants: list[Fl
     return ExpressionBlock(
         block.title, scope, reals, block.nodes, constants, block.log_weight, block.residuals, **about
     )
+
+
+def has_steps(block: ExpressionBlock, free: Bools) -> bool:
+    """Whether a free variable reaches the residuals through step functions alone, which no tangent sees."""
+    reached: list[int] = []  # by node, a bit for each variable
+    sloped: list[int] = []
+    for operation, operands in block.nodes:
+        own = slopes = 1 << operands[0] if operation == VARIABLE else 0
+        for position, operand in enumerate(operands if operation in OPERATIONS else ()):
+            own |= reached[operand]
+            if OPERATIONS[operation].slopes or (operation == "where" and position):
+                slopes |= sloped[operand]
+        reached.append(own)
+        sloped.append(slopes)
+    hidden = reduce(or_, (reached[node] for node in block.residuals), 0)
+    hidden &= ~reduce(or_, (sloped[node] for node in block.residuals), 0)
+    return any(hidden >> k & 1 and free[block.scope[:, place]].any() for k, place in enumerate(block.reals))
 
 
 def _is_linear(block: ExpressionBlock, free: Bools) -> Any:

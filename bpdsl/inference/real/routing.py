@@ -9,7 +9,8 @@ from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import APPROXIMATE_METHODS, EXACT_METHODS, REAL_METHODS, Options
 from bpdsl.inference.planning import TooCostly
 from bpdsl.inference.real.cholesky import plan_for
-from bpdsl.inference.real.conditioning import Conditioned, condition
+from bpdsl.inference.real.conditioning import Conditioned, condition, has_steps
+from bpdsl.ir.reals import ExpressionBlock
 from bpdsl.plan.sparse import SparsePlan, is_tree
 
 _LINEARISED = "it linearised about one mode, and there may be others; the method particles can show several"
@@ -40,7 +41,10 @@ def choose(engine: Engine, case: Case, options: Options, may_be_loopy: bool = Tr
         return Route(method, _ASKED, given)
     scopes = [block.scope for block in (*given.gaussians, *given.others)]
     if given.others or method == "linearised":
-        if given.is_least_squares and method in ("auto", "linearised"):
+        is_smooth = method == "auto" and not any(
+            isinstance(block, ExpressionBlock) and has_steps(block, given.free) for block in given.others
+        )
+        if (is_smooth or method == "linearised") and given.is_least_squares:
             reason = _LINEARISED if given.others else _ASKED
             return Route("linearised", reason, given, plan_for(engine, scopes, given.free, options))
         if method != "auto":
