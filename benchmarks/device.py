@@ -1,5 +1,7 @@
 """The torch backend beside Numba on two threads: on a GPU, or without one on the CPU at a smaller size."""
 
+import time
+
 import torch
 
 import bpdsl
@@ -23,21 +25,27 @@ def _copy_rate(name):
     return 2 * copies * source.nbytes / timed(copy)[0]
 
 
-def _sweep_seconds(model, more, **options):
-    """A sweep, as the difference of two runs; a whole query of SWEEPS; and that query's beliefs."""
+def _sweep_seconds(model, **options):
+    """A sweep, at its best between two reports of progress; a whole query; and that query's beliefs."""
+    paces, last = [], (0, 0.0)
 
-    def beliefs(count):
-        return model.infer(method="bp", schedule="parallel", tol=0, max_iter=count, **options)["x"].probs
+    def note(done, _):
+        nonlocal last
+        now = time.perf_counter()
+        if 0 < last[0] < done:
+            paces.append((now - last[1]) / (done - last[0]))
+        last = done, now
 
-    whole, probs = timed(lambda: beliefs(SWEEPS), 2)
-    return (timed(lambda: beliefs(SWEEPS + more), 2)[0] - whole) / more, whole, probs
+    ask = {"method": "bp", "schedule": "parallel", "tol": 0, "max_iter": SWEEPS, "progress": note}
+    whole, probs = timed(lambda: model.infer(**ask, **options)["x"].probs, 2)
+    return min(paces), whole, probs
 
 
 def device():
-    name, side, more = ("cuda", 3163, 200) if torch.cuda.is_available() else ("cpu", 500, SWEEPS)
+    name, side = ("cuda", 3163) if torch.cuda.is_available() else ("cpu", 500)
     rate, model = _copy_rate(name), bpdsl.compile(GRID, {"noisy": noise(side)})
-    sweep, whole, probs = _sweep_seconds(model, more, backend="torch", device=name)
-    numba_sweep, numba_whole, expected = _sweep_seconds(model, SWEEPS, backend="numba", threads=2)
+    sweep, whole, probs = _sweep_seconds(model, backend="torch", device=name)
+    numba_sweep, numba_whole, expected = _sweep_seconds(model, backend="numba", threads=2)
     harness.agree(probs, expected, 1e-9)
     title = torch.cuda.get_device_name() if name == "cuda" else f"the CPU, {torch.get_num_threads()} threads"
     table = harness.Table(f"A binary grid of {side * side:,} variables, with torch on {title}", "numba")

@@ -53,11 +53,14 @@ def require(
     folds: bool = False,
     schedule: str = "auto",
     stop: str = "converged",
+    is_only_way: bool = False,
 ) -> None:
     """`task` is "bp" or "contraction". A scaled job needs log-sum, on which it may have to be redone."""
     able, semiring = backend.abilities, "max-sum" if ring.is_max() else "log-sum"
     other = "contraction" if task == "bp" else "bp"
-    by_method = [f"the method {_METHODS[other]}"] if semiring in getattr(able, other) else []
+    by_method = (
+        [f"the method {_METHODS[other]}"] if semiring in getattr(able, other) and not is_only_way else []
+    )
     if semiring not in getattr(able, task):
         what = f"{_TASKS[task]} for {'map' if ring.is_max() else 'marginals'} ({semiring})"
         raise _refusal(backend, f"does no {what}", by_method)

@@ -16,7 +16,8 @@ from bpdsl import jit
 from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.loops.traceback import trace_back
 from bpdsl.backends.loops.workspace import read_factor_beliefs
-from bpdsl.backends.semirings import MAX_SUM, Ring, Underflow
+from bpdsl.backends.registry import require
+from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, Ring, Underflow
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
@@ -94,6 +95,7 @@ class Solver:
 
     def best(self, top: int) -> list[tuple[float, Ints]]:
         """The log scores and the states of the best assignments, best first."""
+        require(self.backend, "contraction", MAX_SUM, is_only_way=top > 1 or not self.task.maximised.all())
         found: list[tuple[float, Ints]] = []
         for case, plan in slices(self.engine, self.case, self.task, self.plan):
             done = self._run(case, plan, MAX_SUM)
@@ -106,6 +108,7 @@ class Solver:
 
     def sample(self, count: int, random: "np.random.Generator") -> Ints:
         """With a cutset, each slice takes over its share of the draws made so far."""
+        require(self.backend, "contraction", LOG_SUM, is_only_way=True)
         codes, log_z = np.empty((count, len(self.engine.sizes)), np.int32), -math.inf
         for done, log_weight in self._each(lambda done: (done, float(done.root()[0]))):
             if log_weight > -math.inf:

@@ -119,12 +119,17 @@ def test_a_stalled_run_keeps_to_the_schedules_that_the_backend_has():
 
 def test_a_backend_for_messages_alone_points_to_them():
     class Messages(Backend):
-        abilities = Abilities(bp=("log-sum",))
+        abilities = Abilities(bp=("log-sum", "max-sum"))
         sweeper = print
 
     register("messages", Messages)
-    with pytest.raises(bpdsl.UsageError, match=r"no exact inference.*\n.*use the method bp"):
-        bpdsl.compile(RING).infer(backend="messages")
+    model = bpdsl.compile(RING)
+    for ask in (model.infer, model.map):
+        with pytest.raises(bpdsl.UsageError, match=r"no exact inference.*\n.*use the method bp"):
+            ask(backend="messages")
+    for ask, more in ((model.sample, {"n": 1}), (model.map, {"top": 2}), (model.map, {"over": "s[0]"})):
+        with pytest.raises(bpdsl.UsageError, match=r"no exact inference.*\n.*use the backend numba"):
+            ask(backend="messages", **more)
 
 
 HEAD = "from bpdsl.backends.protocol import *\nclass B(Backend):\n    "
