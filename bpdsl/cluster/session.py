@@ -237,7 +237,7 @@ class Session:
                 about = {"key": f"bpdsl-{uuid.uuid4().hex}", "workers": workers, "priority": priority}
                 future = client.submit(parcels.perform, client.id, is_compiled, given, **about)
             try:
-                result, error = (await client.gather(future)).open()
+                result, error = (await future).open()  # a gather that is cancelled leaves noise
             finally:
                 future.release()
             if error:

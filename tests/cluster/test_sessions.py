@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,15 @@ def test_errors_come_back_as_themselves(client):
         grid().infer(method="bp", memory=100, cluster=client)
     with Session(Options(cluster=client)) as session, pytest.raises(bpdsl.BpdslError, match="ValueError"):
         list(session.in_order(int, [("x",)]))
+
+
+def test_tasks_that_are_given_up_leave_no_noise(client, caplog):
+    with Session(Options(cluster=client)) as session:
+        next(session.in_order(time.sleep, [(0.1,)] + [(0.3,)] * 6))
+    with Session(Options(cluster=client)) as session:
+        assert list(session.in_order(abs, [(-1,)] * 3)) == [1] * 3
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 @pytest.mark.parametrize("cluster", [3, "", ["local"]])
