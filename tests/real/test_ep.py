@@ -256,7 +256,7 @@ def test_auto_goes_on_to_particles_where_ep_only_settles_by_holding_its_sites():
     """
     model = bpdsl.compile(source)
     assert "held at 0" in model.infer(method="ep").reason
-    post = model.infer(samples=4000)
+    post = model.infer(samples=4000, history=True)
     assert post.method == "particles" and (post["mu[0]"].samples > 0).mean() == pytest.approx(0.5, abs=0.1)
 
 
@@ -267,9 +267,7 @@ def test_a_run_that_stops_early_has_failed():
             post = model.infer(method="ep", **options)
         assert post.failed and not post.converged and np.isfinite(moments(post, "skill")).all()
     with pytest.warns(bpdsl.ConvergenceWarning):
-        assert ep(
-            "var x, y : real\nx ~ normal(0, 1)\ny ~ normal(0, 1)\nobserve x > y\nobserve y > x + 1"
-        ).failed
+        assert ep("var a, b : real\na ~ normal(0, 1)\nobserve a > b\nobserve b > 1\nobserve a < 0").failed
 
 
 def test_map_and_samples_obey_the_constraints():
