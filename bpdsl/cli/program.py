@@ -50,7 +50,13 @@ class Program(click.Group):
         for parameter in cmd.params:
             if isinstance(parameter, click.Argument) or parameter.metavar == "FILE":
                 parameter.type = click.Path(readable=False)
+        cmd.allow_extra_args, cmd.callback = True, _refusing_extras(cmd.callback)
         super().add_command(cmd, name)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in self.commands and os.path.isfile(args[0]) and not ctx.resilient_parsing:
+            raise UsageError(f"a command comes before {args[0]}", hint=f"as in bpdsl run {args[0]}")
+        return super().resolve_command(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -79,6 +85,20 @@ class Program(click.Group):
             return PIPE_CLOSED
         except OSError as error:
             return _failed_to_write(error)
+
+
+def _refusing_extras(command: Any) -> Any:
+    """With a guess at the option that was left out, which click would not give."""
+
+    def checked(**given: Any) -> Any:
+        for extra in click.get_current_context().args:
+            option = "-e" if "=" in extra else "--batch" if "." in extra else "-q"
+            raise UsageError(
+                f"unexpected argument {extra}", hint=f"each value needs its option, as in {option} {extra}"
+            )
+        return command(**given)
+
+    return checked
 
 
 def _failed_to_write(error: OSError) -> int:

@@ -20,6 +20,8 @@ def no_such_state(name: str, domain: Domain, value: object) -> EvidenceError:
         return EvidenceError(f"{name} is real, and cannot be {state_label(value)[:60]}", hint=hint)
     states, hint_or_none = f"its states are {listing(domain.labels)}", did_you_mean(str(value), domain.labels)
     hint = f"{states}; {hint_or_none}" if hint_or_none else states
+    if "=" in str(value) and not hint_or_none:
+        hint += "; give -e once for each variable"
     return EvidenceError(f"{name} has no state {str(value)[:60]}", hint=hint)
 
 

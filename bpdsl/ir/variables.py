@@ -171,7 +171,9 @@ class Variables:
         name, _, subscripts = text.strip().partition("[")
         name = name.strip()
         if name not in self.position or not subscripts.endswith("]"):
-            raise EvidenceError(f"the model has no variable {text}", hint=did_you_mean(name, self.names))
+            is_given = name.partition("=")[0].strip() in self.position and "=" in name
+            hint = "a known state is evidence, given with -e" if is_given else did_you_mean(name, self.names)
+            raise EvidenceError(f"the model has no variable {text}", hint=hint)
         group = self[name]
         return Selection(group, _subscript(group, subscripts[:-1]))
 

@@ -1,7 +1,9 @@
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from bpdsl.cli import main
 from bpdsl.cli.arguments import parse_data, parse_evidence, parse_names
 from bpdsl.errors import EvidenceError, ModelError, UsageError
 from bpdsl.ir import BOOL, Domain, Variables
@@ -61,3 +63,20 @@ def test_data():
     for texts in (["n"], ["n=1", "n=2"]):
         with pytest.raises(UsageError):
             parse_data(texts)
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["MODEL"], "bpdsl run"),
+        (["run", "MODEL", "-e", "john=true", "mary=true"], "-e mary=true"),
+        (["run", "MODEL", "cases.csv"], "--batch cases.csv"),
+        (["run", "MODEL", "-e", "john=true,mary=true"], "-e once for each"),
+        (["run", "MODEL", "-q", "P(burglary | john=true)"], "given with -e"),
+    ],
+)
+def test_a_newcomers_command_gets_a_hint(words, hint):
+    model = str(Path(__file__).parents[2] / "examples" / "burglary.fg")
+    result = CliRunner().invoke(main, [word.replace("MODEL", model) for word in words])
+    assert result.exit_code in (1, 2)
+    assert hint in result.stderr
