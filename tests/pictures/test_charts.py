@@ -113,7 +113,7 @@ def test_an_empty_chart_says_so():
 def test_impossible_conditions_are_left_out():
     shown = texts(compile("var a, b : bool\nfactor f = a").infer(query="P(b | a)").plot())
     assert [text for text in shown if text.startswith("b=")] == ["b=false | a=true", "b=true | a=true"]
-    assert "impossible conditions are left out" in shown
+    assert "conditions of probability 0 are left out" in shown
 
 
 def test_rows_with_long_names_stay_distinct():

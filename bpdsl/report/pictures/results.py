@@ -242,7 +242,7 @@ def _joint_card(joint: Joint | RealJoint) -> Card:
     probs, names = joint.probs.ravel(), joint.given + joint.variables
     defined = np.flatnonzero(np.isfinite(probs))
     kept, note = _likeliest(probs[defined], _MOST_JOINT_BARS, "row")
-    kept, impossible = defined[kept], "impossible conditions are left out" * (len(defined) < len(probs))
+    kept, impossible = defined[kept], "conditions of probability 0 are left out" * (len(defined) < len(probs))
     note = "; ".join(filter(None, [note, impossible]))
     states = [
         [domain.labels[code] for code in codes]

@@ -81,7 +81,8 @@ def _apart(centres: Floats, sizes: Floats, gap: float) -> Floats:
         overlapping = np.flatnonzero(depth[:, 1] > 0)
         if not len(overlapping):
             return centres
-        first, second, offsets, depth = (each[overlapping] for each in (first, second, offsets, depth))
+        first, second = first[overlapping], second[overlapping]
+        offsets, depth = offsets[overlapping], depth[overlapping]
         axis = depth.argmin(axis=1)
         push = np.copysign(depth.min(axis=1) / 2 + 1, offsets[np.arange(len(axis)), axis])
         np.add.at(centres, (first, axis), push)
