@@ -4,6 +4,7 @@ The count prices each kernel's operations at a fixed rate, so that the same quer
 """
 
 import math
+import threading
 import time
 
 from bpdsl.inference.options import Options
@@ -11,6 +12,12 @@ from bpdsl.inference.options import Options
 DEFAULT_SECONDS = 3.0  # of work, where there is no time limit
 
 _RESERVE = 0.04  # of a time limit, for finishing the step in hand and writing the answer
+
+
+class Worker(threading.Thread):
+    """Once it is abandoned, every timed budget on it is spent."""
+
+    is_abandoned = False
 
 
 class Budget:
@@ -31,6 +38,8 @@ class Budget:
         return time.monotonic() if self.is_timed else self._spent
 
     def left(self) -> float:
+        if self.is_timed and getattr(threading.current_thread(), "is_abandoned", False):
+            return 0.0
         return self._end - self.now()
 
     def spend(self, seconds: float) -> None:

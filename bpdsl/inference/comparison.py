@@ -10,7 +10,7 @@ import numpy as np
 
 from bpdsl.arrays import Floats, Ints, starts
 from bpdsl.errors import LimitError, ModelError, UsageError
-from bpdsl.inference.options import APPROXIMATE_METHODS, REAL_METHODS, Options
+from bpdsl.inference.options import APPROXIMATE_METHODS, REAL_METHODS, Options, parse_options
 from bpdsl.inference.results import Comparison, Posterior, Trial
 from bpdsl.inference.wide import hellinger
 
@@ -35,6 +35,7 @@ def compare(question: Question, methods: Sequence[str] | None, options: Options)
     for index, method in enumerate(methods):
         own = options.within(1 / (len(methods) - index))._replace(method=method)
         try:
+            parse_options({name: getattr(own, name) for name in ("method", "backend", "device", "order")})
             seconds, post = _timed(question.answer, own)
         except (LimitError, ModelError, UsageError) as error:
             trials.append(Trial(method, error=error.message))
@@ -92,9 +93,11 @@ def _reference(question: Question, options: Options) -> tuple[Posterior | None, 
 
 
 def _distances(post: Posterior, reference: Posterior) -> Floats:
-    """Hellinger's, for each variable that is reported and not observed. A real one counts as normal."""
+    """Hellinger's, for each variable that is asked about and not observed. A real one counts as normal."""
     variables = post.graph.variables
-    ids: Ints = post.queries.marginals[post.observed[post.queries.marginals] < 0]
+    in_joints = [v for joint in post.queries.joints for v in joint.variables + joint.given]
+    ids: Ints = np.union1d(post.queries.marginals, in_joints).astype(np.int64)
+    ids = ids[post.observed[ids] < 0]
     reals, others = ids[variables.is_real[ids]], ids[~variables.is_real[ids]]
     discrete = hellinger(post.laid_out(others), reference.laid_out(others), starts(variables.sizes[others]))
     (mean, sd), (true_mean, true_sd) = (each.probs(reals, 2).T for each in (post, reference))

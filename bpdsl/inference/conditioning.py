@@ -73,7 +73,7 @@ def may_pay(shrunk: Shrunk) -> bool:
     """Without zeros a search only repeats elimination, slowly."""
     flat, source = shrunk.engine.flat, shrunk.sources()
     has_zero = flat.pool.facts.has_zero[flat.factors.table[source[source >= 0]]]
-    return bool(has_zero.sum() > len(shrunk.sizes) / 4 and shrunk.sizes.max() <= search.MOST_STATES)
+    return bool(has_zero.sum() > len(shrunk.sizes) / 4 and shrunk.sizes.max(initial=0) <= search.MOST_STATES)
 
 
 def solve(shrunk: Shrunk, ring: Ring, budget: Budget, memory: int | None) -> Solved | None:

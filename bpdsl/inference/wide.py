@@ -1,8 +1,9 @@
-"""What the methods for wide graphs share: an estimate over a shrunk query, and the posterior that it makes."""
+"""What the methods for wide graphs share: an estimate over a shrunk query, and the posterior it makes."""
 
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,8 +14,10 @@ from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.choice import marginal_task
 from bpdsl.inference.clamping import Clamping, runs_for
 from bpdsl.inference.engine import Engine
+from bpdsl.inference.exact_details import ExactDetails
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior, Run
+from bpdsl.inference.results.posterior import Details
 from bpdsl.inference.shrunk import Shrunk
 from bpdsl.ir import Queries
 
@@ -59,7 +62,13 @@ def posterior(
         run = run._replace(sampling=run.sampling._replace(standard_errors=errors))
     beliefs = Beliefs(shrunk.spread(estimate.probs), shrunk.starts())
     log_z = None if estimate.log_z is None else estimate.log_z + shrunk.log_constant
-    details = clamping(engine, case, beliefs, asked, options, infer)
+    details: Details
+    if not run.exact:
+        details = clamping(engine, case, beliefs, asked, options, infer)
+    elif run.method == "conditioning":
+        details = Clamping(engine, case, beliefs, partial(_in_full, engine, options, infer))
+    else:  # a join graph with a share of the budget might be split
+        details = ExactDetails(engine, case, options._replace(method="exact"))
     return Posterior(engine.graph, run, case.observed, asked, beliefs, log_z, details)
 
 
@@ -68,15 +77,23 @@ def clamping(
 ) -> Clamping:
     joints = asked.joints if asked else ()
     runs = sum(runs_for(engine, joint.given + joint.variables) for joint in joints)
+    return Clamping(engine, case, beliefs, partial(_in_part, engine, options, infer, runs))
 
-    def again(given: Case, query: Queries, share: float) -> Posterior:
-        own = options._replace(history=False, progress=None)
-        if options.time_limit is not None:
-            seconds = options.time_limit * (0.4 / runs if runs else share)
-            own = own._replace(deadline=time.monotonic() + seconds)
-        return infer(engine, given, query, own, share)
 
-    return Clamping(engine, case, beliefs, again)
+def _in_part(
+    engine: Engine, options: Options, infer: Infer, runs: float, given: Case, query: Queries, share: float
+) -> Posterior:
+    own = options._replace(history=False, progress=None)
+    if options.time_limit is not None:
+        seconds = options.time_limit * (0.4 / runs if runs else share)
+        own = own._replace(deadline=time.monotonic() + seconds)
+    return infer(engine, given, query, own, share)
+
+
+def _in_full(
+    engine: Engine, options: Options, infer: Infer, given: Case, query: Queries, _: float
+) -> Posterior:
+    return infer(engine, given, query, options.renewed(), 1.0)
 
 
 def hellinger(first: Floats, second: Floats, state_start: Ints) -> Floats:

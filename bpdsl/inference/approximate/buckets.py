@@ -1,4 +1,4 @@
-"""A join graph with its messages: what join-graph propagation, importance sampling and the search for optima share."""
+"""A join graph with its messages, for propagation, importance sampling and the search for optima."""
 
 import math
 
@@ -25,8 +25,9 @@ def join_graph(reduced: Reduced, order: Ints, most: int, sends: bool = True) -> 
 
 
 def largest_join_graph(reduced: Reduced, order: Ints, seconds: float, memory: int | None) -> JoinGraph:
-    """The largest that fits the memory and takes at most so long a pass; or the smallest, if none is so quick."""
+    """The largest that fits the memory and takes at most so long a pass; or else the smallest."""
     found, low, high = join_graph(reduced, order, 1), 0, 32
+    require_memory("the smallest join graph", bytes_of(found), memory)
     while high - low > 1:
         middle = (low + high) // 2
         graph = join_graph(reduced, order, 2**middle)
@@ -42,9 +43,8 @@ def largest_join_graph(reduced: Reduced, order: Ints, seconds: float, memory: in
 def chosen_join_graph(reduced: Reduced, order: Ints, options: Options, seconds: float) -> JoinGraph:
     """Of the user's `max_cluster`, or else as large as takes so long a pass."""
     if options.max_cluster is None:
-        graph = largest_join_graph(reduced, order, seconds, options.memory)
-    else:
-        graph = join_graph(reduced, order, options.max_cluster)
+        return largest_join_graph(reduced, order, seconds, options.memory)
+    graph = join_graph(reduced, order, options.max_cluster)
     require_memory("the join graph", bytes_of(graph), options.memory, "give a smaller max-cluster")
     return graph
 
@@ -88,7 +88,7 @@ class Buckets:
         )
         if temperature is not None:
             counts = np.diff(graph.first_cluster)
-            self.messages.weights[...] = np.repeat(temperature / counts, counts)
+            self.messages.weights[...] = temperature / np.repeat(counts, counts)
 
     def forward(self, step: float) -> float:
         """Gives the clusters' largest disagreement."""

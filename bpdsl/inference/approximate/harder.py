@@ -1,4 +1,4 @@
-"""Trying harder to be exact, where the first plan was too costly: for the whole graph, or for its cheap parts."""
+"""Trying harder to be exact, where the first plan was too costly: in the whole graph, or its cheap parts."""
 
 import math
 
@@ -53,6 +53,7 @@ def without_cheap_parts(whole: Shrunk, task: Task, options: Options) -> Shrunk:
     if is_cheap.all() or not is_cheap.any():
         return whole
     engine, cheap = whole.engine, restricted_to(whole.problem, is_cheap)
+    task = task._replace(marginals=whole.starts()[:-1] >= 0)  # a result lets all of these be read
     try:
         plan = plan_in_order(
             engine, cheap, orders.best_order(cheap, most), task, options, 4 * most, is_partial=True

@@ -32,7 +32,7 @@ PASSES = 7  # over a proposal's join graph, for which its share of the budget sh
 _DEFAULT_SAMPLES = 100_000
 _LEAST_SAMPLES = 256
 _TILE = 128  # draws that are made together
-_TILE_STATES = 2**22
+_TILE_BYTES = 2**26
 _WAVE = 8  # tiles, whatever the number of threads
 _CAUTION = 0.15
 _OVERSAMPLING = 10  # effective samples per draw that `sample` aims at
@@ -48,12 +48,10 @@ class Proposal:
     ) -> Iterator[tuple[Ints, Floats]]:
         """States (ranks, draws) and log weights, up to `most` draws, or fewer if the budget ends."""
         seeds, done = np.random.SeedSequence(seed), 0
+        variables, widest = len(self.shrunk.sizes) + 1, int(self.shrunk.sizes.max(initial=1))
+        room = _TILE_BYTES if options.memory is None else min(_TILE_BYTES, options.memory // (4 * _WAVE))
         size = max(
-            min(
-                _TILE * max(512 // (len(self.shrunk.sizes) + 1), 1),
-                _TILE_STATES // (len(self.shrunk.sizes) + 1),
-            ),
-            1,
+            min(_TILE * max(512 // (variables + widest), 1), room // (16 * variables + 32 * widest)), 1
         )
         while done < most and (not done or budget.left() > 0):
             wave = int(min(_WAVE * size, most - done, max(budget.left() / self.buckets.draw_seconds, size)))
@@ -87,7 +85,7 @@ def mini_bucket_proposal(shrunk: Shrunk, graph: JoinGraph, budget: Budget) -> Pr
 
 
 def likelihood_proposal(shrunk: Shrunk) -> Proposal:
-    """Parents first, each variable from its own table. One that has none follows the factors that it completes."""
+    """Parents first, each variable from its own table. One with none follows the factors it completes."""
     source, own_factor = shrunk.sources(), shrunk.engine.flat.factors.own_factor[shrunk.problem.variable]
     leaf_of = np.full(len(shrunk.engine.flat.factors.table) + 1, -1)
     leaf_of[source[source >= 0]] = np.flatnonzero(source >= 0)
@@ -141,7 +139,7 @@ class Weights:
         probs = np.minimum(sums / self.total, 1.0)
         errors = np.sqrt(np.maximum(squares * (1 - 2 * probs) + probs**2 * self._sums[-1, 1], 0)) / self.total
         sampling = Sampling(self.count, size, None, math.sqrt(max(1 / size - 1 / self.count, 0)), errors)
-        is_poor = size < min(SOUND_SIZE, 0.5 * self.count)
+        is_poor = round(size) < SOUND_SIZE
         reason = "too few effective samples" if is_poor else "done"
         run = Run("importance", jit.backend_name(), False, None, None, reason, is_poor)
         run = run._replace(reason=self._proposal.about, sampling=sampling)
@@ -158,21 +156,23 @@ def weigh(proposal: Proposal, most: float, budget: Budget, options: Options) -> 
 def resample(
     proposal: Proposal, count: int, most: float, budget: Budget, options: Options
 ) -> tuple[Ints, Run]:
-    """Choices (count, live variables). Each tile takes over its share of the draws made so far."""
+    """Codes (count, variables). Each tile takes over its share of the draws made so far."""
     weights, random = Weights(proposal), np.random.default_rng(options.seed)
-    kept = np.zeros((len(proposal.shrunk.sizes), count), np.int32)
+    kept = np.zeros((count, len(proposal.shrunk.engine.sizes)), np.int32)
     for states, log_weights in proposal.tiles(most, budget, int(random.integers(2**62)), options):
         own = weights.add(states, log_weights)
         if own.any():
             taken = random.choice(
                 count, random.binomial(count, min(own.sum() / weights.total, 1.0)), replace=False
             )
-            kept[:, taken] = states[:, random.choice(len(own), len(taken), p=own / own.sum())]
+            codes = proposal.shrunk.codes(proposal.buckets.choices(states))
+            for part in np.array_split(taken, len(taken) // (8 * len(own)) + 1):
+                kept[part] = codes[random.choice(len(own), len(part), p=own / own.sum())]
         if options.samples is None and weights.effective_size >= _OVERSAMPLING * max(count, SOUND_SIZE):
             break
     run = weights.estimate().run
     assert run.sampling is not None
-    return proposal.buckets.choices(kept), run._replace(sampling=run.sampling._replace(standard_errors=None))
+    return kept, run._replace(sampling=run.sampling._replace(standard_errors=None))
 
 
 def chosen_proposal(shrunk: Shrunk, options: Options, budget: Budget) -> Proposal:
@@ -206,5 +206,5 @@ def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, 
     budget = Budget.of(options, DEFAULT_SECONDS)
     proposal = chosen_proposal(shrunk, options, budget)
     most, budget = _draws(proposal, options, budget, math.inf)
-    choices, run = resample(proposal, count, options.samples or max(most, 2 * count), budget, options)
-    return Samples(engine.graph, run, case.observed, asked, shrunk.codes(choices))
+    codes, run = resample(proposal, count, options.samples or max(most, 2 * count), budget, options)
+    return Samples(engine.graph, run, case.observed, asked, codes)

@@ -61,7 +61,9 @@ def propagate(shrunk: Shrunk, graph: JoinGraph, options: Options, budget: Budget
     run = iteration.run("join-graph", jit.backend_name())._replace(
         history=history if options.history else None, reason=f"clusters of up to {graph.largest:,} entries"
     )
-    return wide.Estimate(mean if run.failed else probs, buckets.log_total(), run)
+    # The last pass back may have found a contradiction that no pass forward has seen.
+    log_z = buckets.log_total() if probs.sum() > len(shrunk.sizes) - 0.5 else -np.inf
+    return wide.Estimate(mean if run.failed else probs, log_z, run)
 
 
 def _more_damping(stage: Stage, reason: str, edges: int) -> Stage:

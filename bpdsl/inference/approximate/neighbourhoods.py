@@ -6,9 +6,10 @@ import numpy as np
 
 from bpdsl import jit
 from bpdsl.arrays import Ints
-from bpdsl.inference.approximate.buckets import Buckets, join_graph, pass_seconds
+from bpdsl.inference.approximate.buckets import Buckets, bytes_of, join_graph, pass_seconds
 from bpdsl.inference.budget import Budget
 from bpdsl.inference.shrunk import ORDER_STEP_SECONDS, Shrunk
+from bpdsl.limits import fits
 from bpdsl.plan import greedy
 from bpdsl.plan.incidence import breadth_first
 from bpdsl.plan.order import one_order
@@ -22,7 +23,8 @@ _ROUNDING = 1e-9
 
 
 class Neighbourhoods:
-    def __init__(self, shrunk: Shrunk, random: "np.random.Generator") -> None:
+    def __init__(self, shrunk: Shrunk, random: "np.random.Generator", memory: int | None) -> None:
+        self._memory = memory
         self._edges, self._random, self._count = shrunk.edges, random, len(shrunk.sizes)
         logs = shrunk.reduced.logs
         # A zero costs more than all else together, so that fewer broken constraints are always better.
@@ -49,14 +51,17 @@ class Neighbourhoods:
             idle = 0.0 if gain else idle + (1 if gain is None else len(free) + 1)
 
     def solve(self, choices: Ints, free: Ints, most_cost: float, budget: Budget) -> float | None:
-        """Give the free variables their best states, in place. Gives the gain, or None if it is too costly."""
+        """Give the free variables their best states, in place. Gives the gain, or None if too costly."""
         jit.expect(len(free) * 2e-3)
         part = conditioned(self._reduced, self._edges, free, choices, self._place)
         order = one_order(part, np.zeros(len(free), np.int64), greedy.WEIGHTED_FILL, most_cost)
         budget.spend(_OVERHEAD_SECONDS + order.steps * ORDER_STEP_SECONDS + 5e-9 * self._count)
         if order.cost == math.inf:
             return None
-        buckets = Buckets(part, order.vertices, join_graph(part, order.vertices, 2**62), 0.0)
+        graph = join_graph(part, order.vertices, 2**62)
+        if not fits(bytes_of(graph), self._memory):
+            return None
+        buckets = Buckets(part, order.vertices, graph, 0.0)
         buckets.forward(0.0)
         budget.spend(pass_seconds(buckets.graph) / 2 + 10 * buckets.draw_seconds)
         found = buckets.choices(buckets.draw(1, GREEDY, 0.0, self._random)[0])[0]

@@ -38,7 +38,7 @@ class Optimiser:
 
     def __init__(self, shrunk: Shrunk, options: Options) -> None:
         self.shrunk, self._options, self._random = shrunk, options, np.random.default_rng(options.seed or 0)
-        self._around = Neighbourhoods(shrunk, self._random)
+        self._around = Neighbourhoods(shrunk, self._random, options.memory)
         self.choices = np.zeros(len(shrunk.sizes), np.int64)
         self._merit, self.score, self.bound = -math.inf, -math.inf, math.inf
         self._sweeps = 0

@@ -1,6 +1,6 @@
 """`auto` for a hard model: the best answer that the time limit, or else a fixed budget of work, allows.
 
-It keeps belief propagation's answer in hand, looks for any way to be exact, and otherwise grows approximations.
+It keeps belief propagation's answer in hand, looks for a way to be exact, and else grows approximations.
 """
 
 import math
@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from bpdsl import jit
 from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, Ring
+from bpdsl.errors import LimitError
 from bpdsl.inference import chosen, conditioning, wide
 from bpdsl.inference.approximate import importance
 from bpdsl.inference.approximate.anytime import latest
@@ -45,7 +46,7 @@ def infer(
 ) -> Posterior:
     own = _leaving_room(wide.leaving_time_for_joints(asked, options))
     task = marginal_task(engine, asked, True)
-    in_hand = chosen.infer(engine, case, asked, _quick(own), task, _by_messages(own))
+    in_hand = chosen.infer(engine, case, asked, _quick(own, options.memory), task, _by_messages(own))
     return latest(in_hand, _posteriors(engine, case, asked, own, options, share, in_hand), own)
 
 
@@ -69,7 +70,8 @@ def _posteriors(
 
     def answer(shrunk: Shrunk, estimate: wide.Estimate) -> Posterior:
         run = estimate.run if estimate.run.exact else estimate.run.because(_TOO_COSTLY, first=True)
-        found = wide.posterior(shrunk, estimate._replace(run=run), asked, given, infer)
+        again = conditioning.infer if run.method == "conditioning" else infer
+        found = wide.posterior(shrunk, estimate._replace(run=run), asked, given, again)
         if not run.exact:
             found.details = wide.WithFactorBeliefs(found.details.joint, in_hand.details.factor_beliefs)  # type: ignore[union-attr]
         return found
@@ -100,7 +102,7 @@ def _posteriors(
 
 def best(engine: Engine, case: Case, asked: Queries | None, options: Options) -> Assignment:
     own, task = _leaving_room(options), best_task(engine, None)
-    in_hand = chosen.best(engine, case, asked, _quick(own), task, _by_messages(own))
+    in_hand = chosen.best(engine, case, asked, _quick(own, options.memory), task, _by_messages(own))
     return latest(in_hand, _assignments(engine, case, asked, own, in_hand), own)
 
 
@@ -129,24 +131,30 @@ def _assignments(
 
 
 def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, count: int) -> Samples:
-    """Where elimination does not fit: by search, by resampling if enough samples are effective, or by Gibbs."""
+    """Where elimination does not fit: by search, by resampling if enough draws are effective, or by Gibbs."""
     if suits_portfolio(engine, options):
-        jit.expect(math.inf)
-        shrunk, budget = (
-            Shrunk.of(engine, case, everything(engine), options.memory),
-            Budget.of(options, DEFAULT_SECONDS),
-        )
-        if solved := _search(shrunk, LOG_SUM, budget, options):
-            return solved.samples(asked, count, options.seed)
-        proposal = importance.chosen_proposal(shrunk, options, budget.share(0.5))
-        pilot = importance.weigh(proposal, math.inf, budget.share(0.1), options)
-        if pilot.effective_size * 8 > max(count, 2 * importance.SOUND_SIZE):
-            choices, run = importance.resample(proposal, count, math.inf, budget, options)
-            run = run.because(_TOO_COSTLY, first=True)
-            return Samples(engine.graph, run, case.observed, asked, shrunk.codes(choices))
+        with suppress(LimitError):
+            if (found := _independent_draws(engine, case, asked, _leaving_room(options), count)) is not None:
+                return found
     drawn: Samples = by_name("gibbs", "sample")(engine, case, asked, options._replace(method="gibbs"), count)
     drawn.run = drawn.run.because(_TOO_COSTLY, first=True)
     return drawn
+
+
+def _independent_draws(
+    engine: Engine, case: Case, asked: Queries | None, options: Options, count: int
+) -> Samples | None:
+    jit.expect(math.inf)
+    shrunk = Shrunk.of(engine, case, everything(engine), options.memory)
+    budget = Budget.of(options, DEFAULT_SECONDS)
+    if solved := _search(shrunk, LOG_SUM, budget, options):
+        return solved.samples(asked, count, options.seed)
+    proposal = importance.chosen_proposal(shrunk, options, budget.share(0.5))
+    pilot = importance.weigh(proposal, math.inf, budget.share(0.1), options)
+    if pilot.effective_size * 8 <= max(count, 2 * importance.SOUND_SIZE):
+        return None
+    codes, run = importance.resample(proposal, count, math.inf, budget, options)
+    return Samples(engine.graph, run.because(_TOO_COSTLY, first=True), case.observed, asked, codes)
 
 
 def _first_choice(engine: Engine, case: Case, task: Task, options: Options) -> Choice | None:
@@ -172,9 +180,9 @@ def _by_messages(options: Options) -> Choice:
     return Choice(MESSAGES, "bp", why, is_fallback=True)
 
 
-def _quick(options: Options) -> Options:
+def _quick(options: Options, memory: int | None) -> Options:
     """For the answer in hand. Under a time limit it must not wait for a compiler."""
-    options = options._replace(progress=None, max_iter=min(options.max_iter, 200))
+    options = options._replace(progress=None, memory=memory, max_iter=min(options.max_iter, 200))
     if options.deadline == math.inf or jit.compiled or options.backend != "auto":
         return options.within(0.1)
     return options._replace(backend="numpy", max_iter=min(options.max_iter, 25)).within(0.1)
