@@ -9,7 +9,7 @@ import pytest
 
 import bpdsl
 from bpdsl.inference import wide
-from bpdsl.inference.approximate import neighbourhoods
+from bpdsl.inference.approximate import neighbourhoods, portfolio, rounds
 from bpdsl.inference.approximate.anytime import latest
 from bpdsl.inference.approximate.buckets import bytes_of
 from bpdsl.inference.budget import Budget
@@ -149,3 +149,14 @@ def test_compare_refuses_a_method_that_would_ignore_an_option():
     trials = bpdsl.Model(glass(2, 1.0, 0)).compare(methods=["exact", "bp"], order="min-fill").trials
     assert trials[0].exact
     assert "order is for elimination" in trials[1].error
+
+
+@pytest.mark.usefixtures("modest")
+def test_a_join_graph_stands_if_the_sampling_after_it_does_not_finish(monkeypatch):
+    def give_up(*_):
+        raise bpdsl.LimitError("too late")
+
+    monkeypatch.setattr(rounds.Rounds, "sample", give_up)
+    monkeypatch.setattr(portfolio, "_FIRST_ROUND", 50.0)
+    monkeypatch.setattr(rounds, "_PASSES", 1e4)
+    assert bpdsl.Model(glass(24, 0.2, 0)).infer(time_limit=600).method == "join-graph"

@@ -85,6 +85,8 @@ def _posteriors(
         part = budget.share(1.0, seconds if budget.left() > 2.5 * seconds else math.inf)
         rounds.grow_join_graph(part.share(0.35))
         if not rounds.is_exact:
+            if budget.is_timed and rounds.is_trusted:  # in case the sampling is late
+                yield answer(shrunk, rounds.verdict())
             rounds.sample(part)
         if rounds.is_trusted or in_hand.failed:
             yield answer(shrunk, rounds.verdict())
