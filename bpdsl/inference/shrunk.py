@@ -1,4 +1,4 @@
-"""A query with its evidence worked in, as the methods for wide graphs take it; and the way back from there."""
+"""A query with its evidence worked in, as the methods for wide graphs take it; and the way back."""
 
 import math
 from functools import cached_property

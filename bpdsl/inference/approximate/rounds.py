@@ -103,7 +103,7 @@ class Rounds:
         )
         errors, probs = self._sampled.run.sampling.standard_errors, self._sampled.probs
         assert errors is not None
-        # On the scale of square roots, as Hellinger's distance is. A state never drawn has a noise of its own.
+        # On the scale of square roots, as Hellinger's distance is. A state never drawn has its own noise.
         unseen = np.minimum(self._joined.probs, 1 / _size(self._sampled))
         noise = np.where(probs > 0, errors**2 / (4 * probs + 1e-300), unseen).sum()
         return float(min(noise / (((np.sqrt(probs) - np.sqrt(self._joined.probs)) ** 2).sum() + 1e-300), 1.0))
