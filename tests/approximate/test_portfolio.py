@@ -22,7 +22,8 @@ from tests.oracle import SHARED_DATA, needs_shared_data
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RING = (
-    "var x[6] : bool\nfor i in range(6) { factor f = exp(0.3 * (i + 1) * (x[i] == x[(i + 1) % 6]) + 0.2 * x[i]) }"
+    "var x[6] : bool\n"
+    "for i in range(6) { factor f = exp(0.3 * (i + 1) * (x[i] == x[(i + 1) % 6]) + 0.2 * x[i]) }"
 )
 
 
@@ -73,8 +74,11 @@ def test_map_and_sample_go_beyond_elimination(modest):
 
 
 def test_zeros_make_a_wide_model_exact():
-    source = "var q[8] : 0..7\nfor i in range(8), j in range(i) { factor f = q[i] != q[j] and abs(q[i] - q[j]) != i - j }"
-    model = bpdsl.compile(source.replace("8", "12").replace("0..7", "0..11") + "\nobserve q[0] = 0")
+    model = bpdsl.compile(
+        "var q[12] : 0..11\n"
+        "for i in range(12), j in range(i) { factor f = q[i] != q[j] and abs(q[i] - q[j]) != i - j }\n"
+        "observe q[0] = 0"
+    )
     post = model.infer()
     assert (post.method, post.exact) == ("conditioning", True)
     assert math.exp(post.log_z) == pytest.approx(

@@ -1,4 +1,4 @@
-"""Reading the circuit that a search leaves: sums or maxima going up, then marginals or assignments going down."""
+"""Reading the circuit of a search: sums or maxima going up, then marginals or assignments going down."""
 
 import math
 

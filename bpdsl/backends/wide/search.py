@@ -267,7 +267,7 @@ def _restrict(edges: Incidence, search: Search, v: int, states: int, cause: int,
 
 @jit.inner
 def _propagate(reduced: Reduced, edges: Incidence, search: Search, waiting: int) -> float:
-    """Remove the states that a leaf rules out, and close the leaves that are then constant. Gives their sum."""
+    """Remove the states that a leaf rules out, and close the leaves then constant. Gives their sum."""
     weight, supported = 0.0, search.scratch[0]
     while waiting:
         waiting -= 1

@@ -1,4 +1,4 @@
-"""exp and log over a stretch of an array, in a form that compiles to vector instructions, as libm's do not."""
+"""exp and log over a stretch of an array, in forms that compile to vector instructions, as libm's do not."""
 
 import math
 
