@@ -166,7 +166,7 @@ CLUSTER_SIZE = (
         "--max-cluster",
         type=int,
         metavar="N",
-        help="For join-graph, importance, and map by trw: the entries of the largest cluster.",
+        help="For join-graph, importance, gibbs, and map by trw: the most entries of a cluster.",
     ),
 )
 

@@ -149,13 +149,13 @@ class LoopyTrace:
 
     @quiet
     def __init__(self, engine: Engine, case: Case, layout: MessageLayout, log_priors: Floats) -> None:
-        self._layout, self._log_priors, self._label = layout, log_priors, engine.graph.variables.label
+        self._layout, self._log_priors, self._labels = layout, log_priors, trace_names(engine.graph)[0]
         self._factors = _factors(engine, layout.groups)
         unary = _factors(
             engine, _groups(engine, [table for table in engine.tables if table.block.arity == 1])
         )
         self.lines = [
-            _line(0, name, self._label(scope[0]), log_parameters(group, slice(member, member + 1))[:, 0])
+            _line(0, name, self._labels[scope[0]], log_parameters(group, slice(member, member + 1))[:, 0])
             for name, scope, group, member in unary
         ]
 
@@ -167,15 +167,23 @@ class LoopyTrace:
                 f"a trace is limited to {_MOST_LINES:,} messages", hint="lower the number of iterations"
             )
         inbox: dict[int, list[tuple[str, Floats]]] = defaultdict(list)
-        columns = (column for g in range(len(layout.groups)) for column in layout.of_group(log_messages, g).T)
-        for (name, scope, group, _), column in zip(self._factors, columns, strict=True):
-            for v, message in zip(scope, np.split(column, np.cumsum(group.shape[:-1])), strict=True):
-                inbox[v].append((name, message))
-                self.lines.append(_line(iteration, name, self._label(v), message))
+        factors = iter(self._factors)
+        for g, group in enumerate(layout.groups):
+            logs = np.split(layout.of_group(log_messages, g), np.cumsum(group.shape[:-1]))
+            columns = [list(zip(each.T, _probabilities(each), strict=True)) for each in logs]
+            for sent, (name, scope, *_) in zip(zip(*columns, strict=True), factors, strict=False):
+                for v, (message, probs) in zip(scope, sent, strict=True):
+                    inbox[v].append((name, message))
+                    self.lines.append(Message(iteration, name, self._labels[v], probs, None))
         for v, received in sorted(inbox.items()):
             prior = self._log_priors[layout.state_start[v] : layout.state_start[v + 1]]
             messages = np.array([message for _, message in received])
             before = np.cumsum([prior, *messages[:-1]], axis=0)
             after = np.cumsum([np.zeros(len(prior)), *messages[:0:-1]], axis=0)[::-1]
-            for (name, _), logs in zip(received, before + after, strict=True):
-                self.lines.append(_line(iteration, self._label(v), name, logs))
+            for (name, _), probs in zip(received, _probabilities((before + after).T), strict=True):
+                self.lines.append(Message(iteration, self._labels[v], name, probs, None))
+
+
+def _probabilities(logs: Floats) -> Floats:
+    """A row for each column of logs."""
+    return np.ascontiguousarray(np.exp(normalised(LOG_SUM, logs)).T)

@@ -81,6 +81,11 @@ class Explanation(NamedTuple):
     reason: str
     steps: "Sequence[PlanStep]" = ()  # only with plan=True
 
+    def __repr__(self) -> str:
+        width = "" if self.width is None else f", width {self.width}"
+        answer = f"{self.method}, {'exact' if self.exact else 'approximate'}"
+        return f"<Explanation: {self.variables:,} variables, {self.factors:,} factors{width}; {answer}: {self.reason}>"
+
 
 class PlanStep(NamedTuple):
     """Summing out some variables, and the factor that is left."""

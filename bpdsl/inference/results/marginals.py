@@ -187,6 +187,10 @@ class Joint(NamedTuple):
     def states(self) -> tuple[tuple[State, ...], ...]:
         return tuple(domain.states for domain in self.domains)
 
+    def __repr__(self) -> str:
+        given = f" | {listing(self.given)}" if self.given else ""
+        return f"<Joint P({listing(self.variables)}{given}): probs\n{self.probs}>"
+
 
 class RealJoint(NamedTuple):
     """The means and the covariance matrix of some real variables."""
@@ -203,3 +207,6 @@ class RealJoint(NamedTuple):
     @property
     def probs(self) -> NoReturn:
         raise _is_real(f"the joint of {listing(self.variables)}", ".mean and .cov")
+
+    def __repr__(self) -> str:
+        return f"<RealJoint of {listing(self.variables)}: mean {self.mean}, cov\n{self.cov}>"
