@@ -13,6 +13,8 @@ from bpdsl.backends.arrays.sweeper import quiet, read_group
 from bpdsl.backends.semirings import LOG_SUM
 from bpdsl.errors import ConvergenceWarning, ImpossibleEvidence, LimitError
 from bpdsl.inference.bp import Propagation, propagate
+from bpdsl.inference.case import Case
+from bpdsl.inference.options import Options
 from bpdsl.plan.groups import FoldGroup, on_diagonal
 
 _MOST_RUNS = 4096
@@ -40,7 +42,7 @@ class PropagationDetails:
                 return total(LOG_SUM, logs.reshape(*logs.shape[: len(variables)], -1), -1)
         if math.prod(layout.sizes[list(variables[:-1])].tolist()) > _MOST_RUNS:
             raise LimitError(f"this joint would take over {_MOST_RUNS} runs of belief propagation")
-        return _by_clamping(done, variables)
+        return self._by_clamping(done, variables)
 
     @quiet
     def factor_beliefs(self, block: int) -> Floats:
@@ -73,22 +75,26 @@ class PropagationDetails:
             logs = logs + along(cavity, position, arity)
         return np.moveaxis(normalised(LOG_SUM, logs, tuple(range(arity))), -1, 0)
 
+    def _again(self, case: Case, options: Options) -> Propagation:
+        """The same method, on other evidence."""
+        return propagate(self._done.engine, case, options)
 
-def _by_clamping(done: Propagation, variables: tuple[int, ...]) -> Floats:
-    first, rest, layout = variables[0], variables[1:], done.layout
-    own = done.log_beliefs()[layout.state_start[first] : layout.state_start[first + 1]]
-    if not rest:
-        return own
-    logs = np.full(layout.sizes[list(variables)], -np.inf)
-    options = done.options._replace(history=False, trace=False, progress=None)
-    for state in np.flatnonzero(own > -np.inf):
-        observed = done.case.observed.copy()
-        observed[first] = state
-        try:
-            given = propagate(done.engine, done.case._replace(observed=observed), options)
-        except ImpossibleEvidence:
-            continue
-        if given.run.failed:
-            warnings.warn("belief propagation did not converge for a joint", ConvergenceWarning, stacklevel=2)
-        logs[state] = own[state] + _by_clamping(given, rest)
-    return logs
+    def _by_clamping(self, done: Propagation, variables: tuple[int, ...]) -> Floats:
+        first, rest, layout = variables[0], variables[1:], done.layout
+        own = done.log_beliefs()[layout.state_start[first] : layout.state_start[first + 1]]
+        if not rest:
+            return own
+        logs = np.full(layout.sizes[list(variables)], -np.inf)
+        options = self._done.options._replace(history=False, trace=False, progress=None)
+        for state in np.flatnonzero(own > -np.inf):
+            observed = done.case.observed.copy()
+            observed[first] = state
+            try:
+                given = self._again(done.case._replace(observed=observed), options)
+            except ImpossibleEvidence:
+                continue
+            if given.run.failed:
+                message = f"{given.run.method} did not converge for a joint"
+                warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            logs[state] = own[state] + self._by_clamping(given, rest)
+        return logs
