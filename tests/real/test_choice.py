@@ -66,6 +66,13 @@ def test_ep_answers_where_particles_do_not_fit():
     assert_near(post, "w", exact, 0.1)
 
 
+def test_a_failed_ep_is_not_followed_by_particles_on_a_large_model(monkeypatch):
+    monkeypatch.delattr("bpdsl.inference.real.particles.infer")
+    source = "var x[15000] : real\nx ~ normal(0, 1)\nfor i in range(15000) { observe x[i] > 0 }"
+    with pytest.warns(ConvergenceWarning):
+        assert bpdsl.compile(source).infer(max_iter=1).failed
+
+
 def test_intervals_of_one_form_count_once():
     post = bpdsl.compile(PAIR + "for i in 1..5 { observe i * a > i * b }\nobserve b - a > -1").infer()
 

@@ -266,8 +266,9 @@ def test_a_run_that_stops_early_has_failed():
         with pytest.warns(bpdsl.ConvergenceWarning):
             post = model.infer(method="ep", **options)
         assert post.failed and not post.converged and np.isfinite(moments(post, "skill")).all()
+    circle = "var x[3] : real\nx ~ normal(0, 1)\nfor i in range(3) { observe x[i] > x[(i + 1) % 3] }"
     with pytest.warns(bpdsl.ConvergenceWarning):
-        assert ep("var a, b : real\na ~ normal(0, 1)\nobserve a > b\nobserve b > 1\nobserve a < 0").failed
+        assert ep(circle).failed
 
 
 def test_map_and_samples_obey_the_constraints():

@@ -7,9 +7,12 @@ from bpdsl.errors import BpdslError, ImpossibleEvidence, ModelError
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
+from bpdsl.inference.real.ep import count_edges
 from bpdsl.inference.real.particles.population import NoPosterior
 from bpdsl.inference.real.routing import MATCHED, SITES_HELD, Route
 from bpdsl.ir import Queries
+
+_MOST_EDGES = 20_000  # past these, particles would take minutes to improve on an answer of ep
 
 
 def answer(
@@ -35,7 +38,8 @@ def answer(
             raise
         refusal, why = error, f"{route.method} gave no answer: {error.message}"
     else:
-        if not (first.failed or SITES_HELD in first.reason) or options.time_left() <= 0:
+        is_doubtful = first.failed or SITES_HELD in first.reason
+        if not is_doubtful or options.time_left() <= 0 or count_edges(route.given) > _MOST_EDGES:
             return first
         why = f"{route.method} did not converge: {first.stop_reason}" if first.failed else SITES_HELD
     try:

@@ -42,11 +42,14 @@ def obstacle(engine: Engine, case: Case) -> str:
 def is_second_choice(given: Conditioned, options: Options) -> bool:
     """With several factors that are not all intervals, ep can settle on a lesser mode or on half the sd,
     and nothing shows it. So particles come first where they are cheap, unless the options are for ep."""
-    blocks = (*given.engine.graph.blocks, *given.gaussians, *given.others)
-    edges, is_meant = sum(each.scope.size for each in blocks), options.history or options.damping is not None
+    edges, is_meant = count_edges(given), options.history or options.damping is not None
     if is_meant or is_unimodal(given) or sum(map(len, given.others)) == 1 or given.free.sum() > _FEW_REALS:
         return False
     return edges <= _FEW_EDGES or (edges <= _SOME_EDGES and _is_ill_suited(given))
+
+
+def count_edges(given: Conditioned) -> int:
+    return sum(each.scope.size for each in (*given.engine.graph.blocks, *given.gaussians, *given.others))
 
 
 def _is_ill_suited(given: Conditioned) -> bool:
