@@ -72,7 +72,7 @@ def choose(engine: Engine, case: Case, task: Task, options: Options, needs_clust
         if standing:
             return Choice(CLUSTERS, name, "an exact answer fits", standing, True)
 
-    def refusal_key() -> tuple[object, ...]:
+    def refusal_key() -> tuple[bytes, int | None, bool, float]:
         return (
             engine.fingerprint(case, task.marginals, task.maximised, by_pattern=True),
             options.memory,

@@ -146,7 +146,8 @@ def _union(axes: Ints, tensor: Ints, scope: Ints, merged: Ints) -> int:
 def children_first(reduced: Reduced, own_leaf: Ints) -> Ints:
     """An order in which each variable comes before the others of its own leaf; -1 there is none."""
     n, leaves, axes = len(own_leaf), reduced.leaves, reduced.axes
-    children, order = jit.ints(n, 0), jit.ints(n, 0)
+    children = jit.ints(n, 0)
+    order: Ints = jit.ints(n, 0)
     for v in range(n):
         if own_leaf[v] >= 0:
             for axis in range(leaves[own_leaf[v], FIRST], leaves[own_leaf[v], LAST]):

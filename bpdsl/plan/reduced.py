@@ -1,4 +1,4 @@
-"""A shrunk problem that stands alone: log tables over its live variables, with no state left out of a view."""
+"""A shrunk problem on its own: log tables over its live variables, with no state missing from a view."""
 
 from typing import NamedTuple
 
