@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bpdsl.arrays import Array
+from bpdsl.arrays import Array, starts
 from bpdsl.cluster.session import Session
 from bpdsl.inference import choice
 from bpdsl.inference.batch.outcome import Batch, within
@@ -107,8 +107,10 @@ def _joined(batch: Batch, options: Options, results: Iterable[Any]) -> Result:
             graph, run, graph.observed, head.asked, codes, scores, head.over, (), length, errors, values
         )
     has_particles = any(part.details.has_particles for part in parts)
+    firsts = starts([part.rows for part in parts])
+    leaders = np.concatenate([part.details.leaders + at for part, at in zip(parts, firsts, strict=False)])
     details = head.details._replace(
-        batch=batch, errors=errors, options=options, kept=kept, has_particles=has_particles
+        batch=batch, errors=errors, options=options, kept=kept, has_particles=has_particles, leaders=leaders
     )
     start = choice.places(batch.engine, choice.marginal_task(batch.engine, head.asked).marginals)
     log_z = _column(parts, "log_z", np.nan), all(part.log_z_kind == "exact" for part in _answered(parts))

@@ -79,6 +79,8 @@ def test_reals(client):
     model = bpdsl.compile("var x, y : real\nx ~ normal(0, 1)\ny ~ normal(x, 1)")
     rows = {"y": np.arange(5.0)}
     assert_allclose(assert_same_batch(client, model, rows)[0]["x"].mean, rows["y"] / 2, atol=1e-9)
+    many = {"y": np.arange(30.0)}  # so that the rows of a chunk share a factorisation
+    assert_allclose(model.infer_batch(many, cluster=client).joint("x", "y").cov[:, 0, 0], np.full(30, 0.5))
     assert_allclose(model.map_batch(rows, cluster=client)["x"], rows["y"] / 2, atol=1e-9)
     assert model.infer({"y": 3.0}, cluster=client)["x"].mean == pytest.approx(1.5)
 
