@@ -9,7 +9,13 @@ def client():
     pytest.importorskip("distributed")
     from bpdsl.cluster import local_cluster
 
+    def stay_interpreted():
+        from bpdsl import jit
+
+        jit._LOADING_SECONDS = 1e3
+
     with local_cluster(3) as client:
+        client.run(stay_interpreted)
         yield client
 
 
