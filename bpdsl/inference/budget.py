@@ -20,6 +20,10 @@ class Worker(threading.Thread):
     is_abandoned = False
 
 
+def is_abandoned() -> bool:
+    return getattr(threading.current_thread(), "is_abandoned", False)
+
+
 class Budget:
     def __init__(self, seconds: float, is_timed: bool = False, whole: "Budget | None" = None) -> None:
         self.is_timed = is_timed
@@ -38,7 +42,7 @@ class Budget:
         return time.monotonic() if self.is_timed else self._spent
 
     def left(self) -> float:
-        if self.is_timed and getattr(threading.current_thread(), "is_abandoned", False):
+        if self.is_timed and is_abandoned():
             return 0.0
         return self._end - self.now()
 

@@ -11,20 +11,20 @@ from bpdsl.inference.options import REAL_METHODS
 
 _MODULES = {  # by task, then by method
     "infer": {
-        "conditioning": "conditioning",
-        "trw": "approximate.weighted",
-        "fractional": "approximate.weighted",
-        "double-loop": "approximate.double_loop",
-        "join-graph": "approximate.join_graph",
-        "mean-field": "approximate.mean_field",
-        "gibbs": "approximate.gibbs",
-        "importance": "approximate.importance",
+        "conditioning": "wide.conditioning",
+        "trw": "variational.weighted",
+        "fractional": "variational.weighted",
+        "double-loop": "variational.double_loop",
+        "join-graph": "wide.join_graph",
+        "mean-field": "variational.mean_field",
+        "gibbs": "gibbs.answers",
+        "importance": "wide.importance",
     },
-    "best": {"conditioning": "conditioning", "trw": "approximate.optimum"},
+    "best": {"conditioning": "wide.conditioning", "trw": "wide.optimum"},
     "sample": {
-        "conditioning": "conditioning",
-        "gibbs": "approximate.gibbs",
-        "importance": "approximate.importance",
+        "conditioning": "wide.conditioning",
+        "gibbs": "gibbs.answers",
+        "importance": "wide.importance",
     },
 }
 _COMMANDS = {"best": "map", "sample": "sample"}

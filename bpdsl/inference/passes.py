@@ -14,6 +14,7 @@ from bpdsl.backends.loops.workspace import load_inputs, read_marginals
 from bpdsl.backends.protocol import SEMIRINGS, Backend, Workspace
 from bpdsl.backends.registry import choose_backend, require
 from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, SCALED, Ring, Underflow
+from bpdsl.inference.budget import is_abandoned
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.planning import Plan, TooCostly
@@ -79,7 +80,7 @@ class Pace:
         began, before = self._since = self._since or (now, self._done)
         is_known = now - began >= 0.5 and self._done - before >= 0.05 * self._cost
         needed = (now - began) * (self._cost - self._done) / (self._done - before) if is_known else 0.0
-        if now + max(needed, 0.0) / _SURELY > self._deadline:
+        if now + max(needed, 0.0) / _SURELY > self._deadline or is_abandoned():
             raise TooCostly("an exact answer does not fit the time limit")
 
 

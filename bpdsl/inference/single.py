@@ -82,4 +82,5 @@ def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, 
 
 
 def _portfolio() -> Any:
-    return import_module("bpdsl.inference.approximate.portfolio")
+    """Imported when used, to keep a small run's start short."""
+    return import_module("bpdsl.inference.portfolio.policy")

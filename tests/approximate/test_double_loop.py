@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bpdsl
-from bpdsl.inference.approximate import double_loop
+from bpdsl.inference.variational import double_loop
 from tests.approximate.small_models import everything, infer, ising, libdai_row, noisy_ors, parity_checks
 from tests.engine.graphs import grid_edges, random_graph
 from tests.oracle import SHARED_DATA, enumerate_joint, needs_shared_data

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bpdsl
-from bpdsl.inference.approximate import blocks
+from bpdsl.inference.gibbs import blocks
 from bpdsl.ir import FactorGraph, TableBlock
 from tests.approximate.small_models import everything, infer, ising, libdai_row, noisy_ors, parity_checks
 from tests.engine.graphs import fold, random_graph, random_network, table, variables

@@ -13,9 +13,9 @@ import bpdsl
 from bpdsl.cli import main
 from bpdsl.formats.data import read_evidence
 from bpdsl.inference import planning
-from bpdsl.inference.approximate import portfolio
-from bpdsl.inference.approximate.anytime import latest
 from bpdsl.inference.options import parse_options
+from bpdsl.inference.portfolio import policy
+from bpdsl.inference.portfolio.anytime import latest
 from tests.approximate.test_wide import all_marginals, glass
 from tests.engine.graphs import grid_edges, pairwise_graph
 from tests.oracle import SHARED_DATA, needs_shared_data
@@ -31,7 +31,7 @@ RING = (
 def modest(monkeypatch):
     """Small graphs then count as hard, and their exact answers stay within a test's reach."""
     monkeypatch.setattr(planning, "AUTO_COST", 3e4)
-    monkeypatch.setattr(portfolio, "DEFAULT_SECONDS", 0.3)
+    monkeypatch.setattr(policy, "DEFAULT_SECONDS", 0.3)
 
 
 @pytest.mark.parametrize("strength", [1.0, 3.0])

@@ -8,9 +8,9 @@ import pytest
 
 import bpdsl
 from bpdsl.backends.wide.vectors import exponentiate, take_logs
-from bpdsl.inference.approximate.buckets import Buckets, join_graph
 from bpdsl.inference.case import read_case
-from bpdsl.inference.shrunk import Shrunk
+from bpdsl.inference.wide.buckets import Buckets, join_graph
+from bpdsl.inference.wide.shrunk import Shrunk
 from bpdsl.plan.reduced import components
 from tests.engine.graphs import grid_edges, pairwise_graph, random_graph, random_network
 from tests.oracle import enumerate_joint, log_joint, marginal

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import bpdsl
-from bpdsl.inference import wide
-from bpdsl.inference.approximate import neighbourhoods, portfolio, rounds
-from bpdsl.inference.approximate.anytime import latest
-from bpdsl.inference.approximate.buckets import bytes_of
 from bpdsl.inference.budget import Budget
 from bpdsl.inference.options import parse_options
+from bpdsl.inference.portfolio import policy, rounds
+from bpdsl.inference.portfolio.anytime import latest
+from bpdsl.inference.wide import estimates, neighbourhoods
+from bpdsl.inference.wide.buckets import bytes_of
 from tests.approximate.test_portfolio import modest  # noqa: F401
 from tests.approximate.test_wide import all_marginals, glass
 from tests.engine.graphs import grid_edges, pairwise_graph
@@ -43,7 +43,7 @@ def test_a_cheap_part_that_was_not_asked_for_is_still_right():
 
 
 def test_the_joints_of_an_exact_join_graph_are_exact(monkeypatch):
-    monkeypatch.setattr(wide, "DEFAULT_SECONDS", 0.03)
+    monkeypatch.setattr(estimates, "DEFAULT_SECONDS", 0.03)
     model, names = bpdsl.Model(glass(8, 1.0, 0)), ["x[0]", "x[1]", "x[2]", "x[3]", "x[63]"]
     post = model.infer(method="join-graph")
     assert post.exact
@@ -157,6 +157,6 @@ def test_a_join_graph_stands_if_the_sampling_after_it_does_not_finish(monkeypatc
         raise bpdsl.LimitError("too late")
 
     monkeypatch.setattr(rounds.Rounds, "sample", give_up)
-    monkeypatch.setattr(portfolio, "_FIRST_ROUND", 50.0)
+    monkeypatch.setattr(policy, "_FIRST_ROUND", 50.0)
     monkeypatch.setattr(rounds, "_PASSES", 1e4)
     assert bpdsl.Model(glass(24, 0.2, 0)).infer(time_limit=600).method == "join-graph"

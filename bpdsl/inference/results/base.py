@@ -84,7 +84,8 @@ class Explanation(NamedTuple):
     def __repr__(self) -> str:
         width = "" if self.width is None else f", width {self.width}"
         answer = f"{self.method}, {'exact' if self.exact else 'approximate'}"
-        return f"<Explanation: {self.variables:,} variables, {self.factors:,} factors{width}; {answer}: {self.reason}>"
+        size = f"{self.variables:,} variables, {self.factors:,} factors{width}"
+        return f"<Explanation: {size}; {answer}: {self.reason}>"
 
 
 class PlanStep(NamedTuple):

@@ -19,10 +19,6 @@ def use_loops(options: Options) -> None:
     choose_backend(options.backend, 0.0, options.device)
 
 
-def loops_name() -> str:
-    return "numba" if jit.compiled else "numpy"
-
-
 def refuse_schedules(options: Options) -> None:
     if options.schedule not in ("auto", "parallel"):
         raise UsageError(f"the method {options.method} has no schedule but parallel")
@@ -31,7 +27,7 @@ def refuse_schedules(options: Options) -> None:
 class OwnSweeper(Backend):
     def __init__(self, sweeper: Callable[[Ring], Sweeper]) -> None:
         super().__init__(None)
-        self.name, self._sweeper = loops_name(), sweeper
+        self.name, self._sweeper = jit.backend_name(), sweeper
 
     def sweeper(self, layout: MessageLayout, ring: Ring, threads: int | None) -> Sweeper:
         return self._sweeper(ring)
@@ -40,7 +36,7 @@ class OwnSweeper(Backend):
 class Variant(Propagation):
     def iterate(self) -> "Variant":
         super().iterate()
-        self.run = self.run._replace(method=self.options.method, backend=loops_name())
+        self.run = self.run._replace(method=self.options.method, backend=jit.backend_name())
         return self
 
     def _sweep(self, stage: Stage, count: int, until: Until) -> tuple[Floats, int]:

@@ -11,14 +11,14 @@ import numpy as np
 from bpdsl import jit
 from bpdsl.arrays import Ints, starts
 from bpdsl.backends.wide.dual import Dual, sweep
-from bpdsl.inference.approximate.buckets import Buckets, chosen_join_graph, pass_seconds
-from bpdsl.inference.approximate.neighbourhoods import GREEDY, Neighbourhoods
 from bpdsl.inference.budget import DEFAULT_SECONDS, Budget
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Assignment, Run
-from bpdsl.inference.shrunk import Shrunk
+from bpdsl.inference.wide.buckets import Buckets, chosen_join_graph, pass_seconds
+from bpdsl.inference.wide.neighbourhoods import GREEDY, Neighbourhoods
+from bpdsl.inference.wide.shrunk import Shrunk
 from bpdsl.ir import Queries
 from bpdsl.limits import require_memory
 from bpdsl.plan.reduced import log_constant, log_score

@@ -8,15 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
+from bpdsl import jit
 from bpdsl.arrays import Floats, Ints, log
-from bpdsl.inference.approximate.batch_means import Estimate
-from bpdsl.inference.approximate.blocks import BlockSampler
-from bpdsl.inference.approximate.chains import MOST_SAMPLES, Chains
-from bpdsl.inference.approximate.variant import loops_name, use_loops
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
+from bpdsl.inference.gibbs.batch_means import Estimate
+from bpdsl.inference.gibbs.blocks import BlockSampler
+from bpdsl.inference.gibbs.chains import MOST_SAMPLES, Chains
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior, Run, Samples, Sampling
+from bpdsl.inference.variational.variant import use_loops
 from bpdsl.ir import Queries
 from bpdsl.limits import require_memory
 from bpdsl.plan.blocks import Blocks
@@ -59,7 +60,7 @@ class _Sampler:
             chains = self._chains
             means, codes = (chains.average(), np.empty(0, np.int32)) if count is None else chains.draw(count)
             (estimate, problem), sweeps = chains.verdict(means), means.full * means.length
-        run = Run("gibbs", loops_name(), False, None, sweeps, problem or "done", bool(problem))
+        run = Run("gibbs", jit.backend_name(), False, None, sweeps, problem or "done", bool(problem))
         return run._replace(sampling=estimate.sampling), estimate.probabilities, codes
 
     def _at_once(self, whole: Blocks, count: int | None) -> tuple[Estimate, Ints]:

@@ -15,9 +15,6 @@ from bpdsl.arrays import Floats
 from bpdsl.backends.arrays.sweeper import quiet
 from bpdsl.backends.protocol import CONVERGED, LOST, RUNNING, Until
 from bpdsl.backends.semirings import LOG_SUM
-from bpdsl.inference.approximate.anderson import Anderson
-from bpdsl.inference.approximate.convex_bound import ConvexBound, Solution, rounding
-from bpdsl.inference.approximate.variant import OwnSweeper, Variant, refuse_schedules, use_loops
 from bpdsl.inference.bp import Propagation, propagate
 from bpdsl.inference.bp_details import PropagationDetails
 from bpdsl.inference.case import Case
@@ -25,6 +22,9 @@ from bpdsl.inference.convergence import Stage
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior
+from bpdsl.inference.variational.anderson import Anderson
+from bpdsl.inference.variational.convex_bound import ConvexBound, Solution, rounding
+from bpdsl.inference.variational.variant import OwnSweeper, Variant, refuse_schedules, use_loops
 from bpdsl.ir import Queries
 from bpdsl.limits import require_memory
 from bpdsl.plan.messages import MessageLayout

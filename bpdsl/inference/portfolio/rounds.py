@@ -7,13 +7,12 @@ import math
 
 import numpy as np
 
-from bpdsl.inference import wide
-from bpdsl.inference.approximate import importance
-from bpdsl.inference.approximate.buckets import largest_join_graph
-from bpdsl.inference.approximate.join_graph import propagate
 from bpdsl.inference.budget import Budget
 from bpdsl.inference.options import Options
-from bpdsl.inference.shrunk import Shrunk
+from bpdsl.inference.wide import estimates, importance
+from bpdsl.inference.wide.buckets import largest_join_graph
+from bpdsl.inference.wide.join_graph import propagate
+from bpdsl.inference.wide.shrunk import Shrunk
 
 _PASSES = 40  # over a join graph, for which its share of a round should last
 _TOLERANCE = 1e-4
@@ -29,8 +28,8 @@ class Rounds:
         self._options = options._replace(
             tol=_TOLERANCE, max_iter=100, history=True, progress=None, damping=None
         )
-        self._joined: wide.Estimate | None = None
-        self._sampled: wide.Estimate | None = None
+        self._joined: estimates.Estimate | None = None
+        self._sampled: estimates.Estimate | None = None
         self._bound, self._agree = math.inf, False
 
     def grow_join_graph(self, budget: Budget) -> None:
@@ -45,7 +44,8 @@ class Rounds:
         self._agree = (
             before is not None
             and not (found.run.failed or before.run.failed)
-            and wide.hellinger(found.probs, before.probs, shrunk.state_start).max(initial=0.0) < _AGREEMENT
+            and estimates.hellinger(found.probs, before.probs, shrunk.state_start).max(initial=0.0)
+            < _AGREEMENT
         )
 
     def sample(self, budget: Budget) -> None:
@@ -73,7 +73,7 @@ class Rounds:
     def is_trusted(self) -> bool:
         return _is_steady(self._joined) or _size(self._sampled) >= importance.SOUND_SIZE
 
-    def verdict(self) -> wide.Estimate:
+    def verdict(self) -> estimates.Estimate:
         joined, sampled, size = self._joined, self._sampled, _size(self._sampled)
         assert joined is not None and joined.log_z is not None
         run = joined.run._replace(history=None)
@@ -92,7 +92,7 @@ class Rounds:
         if share > 0.5 and not sampled.run.failed:
             run = run._replace(failed=False)
             why = f"{size:,.0f} effective samples agree, and are mixed in at {1 - share:.0%}"
-            return _because(wide.Estimate(probs, sampled.log_z, run), why)
+            return _because(estimates.Estimate(probs, sampled.log_z, run), why)
         return _because(
             sampled._replace(probs=probs), f"a join graph differs, and is mixed in at {share:.0%}"
         )
@@ -109,14 +109,14 @@ class Rounds:
         return float(min(noise / (((np.sqrt(probs) - np.sqrt(self._joined.probs)) ** 2).sum() + 1e-300), 1.0))
 
 
-def _is_steady(estimate: wide.Estimate | None) -> bool:
+def _is_steady(estimate: estimates.Estimate | None) -> bool:
     history = estimate.run.history if estimate else None
     return estimate is not None and (not history or history[-1].residual < _NEARLY_CONVERGED)
 
 
-def _size(estimate: wide.Estimate | None) -> float:
+def _size(estimate: estimates.Estimate | None) -> float:
     return estimate.run.sampling.effective_size if estimate and estimate.run.sampling else 0.0
 
 
-def _because(estimate: wide.Estimate, why: str) -> wide.Estimate:
+def _because(estimate: estimates.Estimate, why: str) -> estimates.Estimate:
     return estimate._replace(run=estimate.run.because(why))

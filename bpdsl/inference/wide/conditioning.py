@@ -8,7 +8,6 @@ from bpdsl import jit, limits
 from bpdsl.arrays import Ints
 from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, Ring
 from bpdsl.backends.wide import circuits, search
-from bpdsl.inference import wide
 from bpdsl.inference.budget import Budget
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.choice import everything
@@ -16,7 +15,8 @@ from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.planning import TooCostly
 from bpdsl.inference.results import Assignment, Posterior, Run, Samples
-from bpdsl.inference.shrunk import Shrunk
+from bpdsl.inference.wide import estimates
+from bpdsl.inference.wide.shrunk import Shrunk
 from bpdsl.ir import Queries
 
 _STEP_SECONDS = 3.5e-9
@@ -39,10 +39,10 @@ class Solved:
             raise impossible(shrunk.engine.graph, shrunk.case)
         self.run = Run("conditioning", jit.backend_name())
 
-    def estimate(self) -> wide.Estimate:
+    def estimate(self) -> estimates.Estimate:
         probs = np.zeros(self._shrunk.state_start[-1])
         circuits.add_marginals(self._circuit, *self._values, probs)
-        return wide.Estimate(np.minimum(probs, 1.0), self.log_value, self.run)
+        return estimates.Estimate(np.minimum(probs, 1.0), self.log_value, self.run)
 
     def assignment(self, asked: Queries | None) -> Assignment:
         shrunk, codes = self._shrunk, self._descend(1, np.random.default_rng(0))[0]
@@ -112,8 +112,8 @@ def _by_name(shrunk: Shrunk, ring: Ring, options: Options) -> Solved:
 def infer(
     engine: Engine, case: Case, asked: Queries | None, options: Options, share: float = 1.0
 ) -> Posterior:
-    shrunk = wide.prepare(engine, case, asked, options, share)[0]
-    return wide.posterior(shrunk, _by_name(shrunk, LOG_SUM, options).estimate(), asked, options, infer)
+    shrunk = estimates.prepare(engine, case, asked, options, share)[0]
+    return estimates.posterior(shrunk, _by_name(shrunk, LOG_SUM, options).estimate(), asked, options, infer)
 
 
 def best(engine: Engine, case: Case, asked: Queries | None, options: Options) -> Assignment:

@@ -14,15 +14,15 @@ from bpdsl import jit, threads
 from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.wide.draws import tally
 from bpdsl.errors import LimitError
-from bpdsl.inference import wide
-from bpdsl.inference.approximate.buckets import Buckets, chosen_join_graph, join_graph
 from bpdsl.inference.budget import DEFAULT_SECONDS, Budget
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.choice import everything
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Posterior, Run, Samples, Sampling
-from bpdsl.inference.shrunk import Shrunk
+from bpdsl.inference.wide import estimates
+from bpdsl.inference.wide.buckets import Buckets, chosen_join_graph, join_graph
+from bpdsl.inference.wide.shrunk import Shrunk
 from bpdsl.ir import Queries
 from bpdsl.plan.minibuckets import JoinGraph, children_first
 
@@ -129,7 +129,7 @@ class Weights:
     def effective_size(self) -> float:
         return float(self.total**2 / self._sums[-1, 1]) if self.total else 0.0
 
-    def estimate(self) -> wide.Estimate:
+    def estimate(self) -> estimates.Estimate:
         if not self.total:
             raise LimitError(
                 f"none of {self.count:,} draws satisfied the evidence and the constraints",
@@ -143,7 +143,7 @@ class Weights:
         reason = "too few effective samples" if is_poor else "done"
         run = Run("importance", jit.backend_name(), False, None, None, reason, is_poor)
         run = run._replace(reason=self._proposal.about, sampling=sampling)
-        return wide.Estimate(probs, self.top + math.log(self.total / self.count), run)
+        return estimates.Estimate(probs, self.top + math.log(self.total / self.count), run)
 
 
 def weigh(proposal: Proposal, most: float, budget: Budget, options: Options) -> Weights:
@@ -195,10 +195,10 @@ def _draws(proposal: Proposal, options: Options, budget: Budget, usual: float) -
 def infer(
     engine: Engine, case: Case, asked: Queries | None, options: Options, share: float = 1.0
 ) -> Posterior:
-    shrunk, budget = wide.prepare(engine, case, asked, options, share)
+    shrunk, budget = estimates.prepare(engine, case, asked, options, share)
     proposal = chosen_proposal(shrunk, options, budget)
     weights = weigh(proposal, *_draws(proposal, options, budget, _DEFAULT_SAMPLES), options)
-    return wide.posterior(shrunk, weights.estimate(), asked, options, infer)
+    return estimates.posterior(shrunk, weights.estimate(), asked, options, infer)
 
 
 def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, count: int) -> Samples:

@@ -6,9 +6,9 @@ import numpy as np
 
 from bpdsl import jit
 from bpdsl.arrays import Ints
-from bpdsl.inference.approximate.buckets import Buckets, bytes_of, join_graph, pass_seconds
 from bpdsl.inference.budget import Budget
-from bpdsl.inference.shrunk import ORDER_STEP_SECONDS, Shrunk
+from bpdsl.inference.wide.buckets import Buckets, bytes_of, join_graph, pass_seconds
+from bpdsl.inference.wide.shrunk import ORDER_STEP_SECONDS, Shrunk
 from bpdsl.limits import fits
 from bpdsl.plan import greedy
 from bpdsl.plan.incidence import breadth_first

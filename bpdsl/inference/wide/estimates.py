@@ -18,7 +18,7 @@ from bpdsl.inference.exact_details import ExactDetails
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior, Run
 from bpdsl.inference.results.posterior import Details
-from bpdsl.inference.shrunk import Shrunk
+from bpdsl.inference.wide.shrunk import Shrunk
 from bpdsl.ir import Queries
 
 Infer: TypeAlias = Callable[[Engine, Case, Queries | None, Options, float], Posterior]

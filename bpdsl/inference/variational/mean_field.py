@@ -19,16 +19,16 @@ from bpdsl.backends.loops.priors import restricted
 from bpdsl.backends.protocol import CONVERGED, RUNNING
 from bpdsl.backends.semirings import LOG_SUM
 from bpdsl.errors import UsageError
-from bpdsl.inference.approximate.blocks import BlockSampler
-from bpdsl.inference.approximate.explicit import explicit
-from bpdsl.inference.approximate.variant import loops_name, use_loops
 from bpdsl.inference.bp import propagate
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.convergence import Stage
 from bpdsl.inference.engine import Engine
+from bpdsl.inference.gibbs.blocks import BlockSampler
 from bpdsl.inference.iteration import Iteration, longest_call
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior, Run, Sweep
+from bpdsl.inference.variational.explicit import explicit
+from bpdsl.inference.variational.variant import use_loops
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import require_memory
 from bpdsl.plan.messages import INPUTS, MessageLayout
@@ -56,7 +56,7 @@ def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -
         if best and (options.time_left() <= 0 or options.init != "uniform" or not ascent.is_small):
             break
     if best is None:
-        run = Run("mean-field", loops_name(), False, False, 0, "no possible assignment found", True)
+        run = Run("mean-field", jit.backend_name(), False, False, 0, "no possible assignment found", True)
         best = _Answer(-math.inf, ascent.initial(), run)
     graph, run = engine.graph, best.run._replace(log_z_kind="lower bound")
     beliefs = Beliefs(best.beliefs[: graph.variables.offsets[-1]], graph.variables.offsets)
@@ -145,7 +145,9 @@ class _Ascent:
         for done in iteration.calls(1 if options.history else longest_call(10 * layout.operations)):
             if options.history:
                 history.append(Sweep(done, iteration.residuals[-1], iteration.means[-1], -self._bound(), 0.0))
-        run = iteration.run("mean-field", loops_name())._replace(history=history if options.history else None)
+        run = iteration.run("mean-field", jit.backend_name())._replace(
+            history=history if options.history else None
+        )
         return _Answer(self._bound(), field.beliefs.copy(), run)
 
     def _expect(self, sweeps: int) -> None:

@@ -5,8 +5,6 @@ import numpy as np
 from bpdsl import jit
 from bpdsl.arrays import Floats
 from bpdsl.backends.protocol import CONVERGED, RUNNING
-from bpdsl.inference import wide
-from bpdsl.inference.approximate.buckets import Buckets, chosen_join_graph, is_whole, pass_seconds
 from bpdsl.inference.budget import Budget
 from bpdsl.inference.case import Case
 from bpdsl.inference.convergence import OSCILLATION, Stage
@@ -14,7 +12,9 @@ from bpdsl.inference.engine import Engine
 from bpdsl.inference.iteration import Iteration
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Posterior, Run, Sweep
-from bpdsl.inference.shrunk import Shrunk
+from bpdsl.inference.wide import estimates
+from bpdsl.inference.wide.buckets import Buckets, chosen_join_graph, is_whole, pass_seconds
+from bpdsl.inference.wide.shrunk import Shrunk
 from bpdsl.ir import Queries
 from bpdsl.plan.minibuckets import JoinGraph
 
@@ -24,14 +24,14 @@ _PASSES = 150  # that the budget should last for, where the size is not given
 def infer(
     engine: Engine, case: Case, asked: Queries | None, options: Options, share: float = 1.0
 ) -> Posterior:
-    shrunk, budget = wide.prepare(engine, case, asked, options, share)
+    shrunk, budget = estimates.prepare(engine, case, asked, options, share)
     shrunk.improve_order(budget.share(0.1))
     graph = chosen_join_graph(shrunk.reduced, shrunk.order.vertices, options, budget.left() / _PASSES)
     estimate = propagate(shrunk, graph, options, budget if budget.is_timed else Budget.of(options))
-    return wide.posterior(shrunk, estimate, asked, options, infer)
+    return estimates.posterior(shrunk, estimate, asked, options, infer)
 
 
-def propagate(shrunk: Shrunk, graph: JoinGraph, options: Options, budget: Budget) -> wide.Estimate:
+def propagate(shrunk: Shrunk, graph: JoinGraph, options: Options, budget: Budget) -> estimates.Estimate:
     """A run that oscillates gives the mean of its later beliefs."""
     buckets, probs = Buckets(shrunk.reduced, shrunk.order.vertices, graph), np.zeros(shrunk.state_start[-1])
 
@@ -49,7 +49,7 @@ def propagate(shrunk: Shrunk, graph: JoinGraph, options: Options, budget: Budget
     stage = Stage("sequential", 0.2 if options.damping is None else options.damping)
     if is_whole(graph):
         advance(stage, 1)
-        return wide.Estimate(probs, buckets.log_total(), Run("join-graph", jit.backend_name()))
+        return estimates.Estimate(probs, buckets.log_total(), Run("join-graph", jit.backend_name()))
     iteration = Iteration(options, stage, advance, lambda: probs, len(shrunk.sizes), 0, _more_damping)
     history, mean, began = [], probs, budget.now()
     for done in iteration.calls(1):
@@ -63,7 +63,7 @@ def propagate(shrunk: Shrunk, graph: JoinGraph, options: Options, budget: Budget
     )
     # The last pass back may have found a contradiction that no pass forward has seen.
     log_z = buckets.log_total() if probs.sum() > len(shrunk.sizes) - 0.5 else -np.inf
-    return wide.Estimate(mean if run.failed else probs, log_z, run)
+    return estimates.Estimate(mean if run.failed else probs, log_z, run)
 
 
 def _more_damping(stage: Stage, reason: str, edges: int) -> Stage:

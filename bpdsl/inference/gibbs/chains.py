@@ -9,9 +9,9 @@ from bpdsl import jit
 from bpdsl import threads as pool
 from bpdsl.arrays import Ints
 from bpdsl.errors import LimitError
-from bpdsl.inference.approximate.batch_means import BatchMeans, Estimate
-from bpdsl.inference.approximate.blocks import NO_DRAWS, BlockSampler
 from bpdsl.inference.convergence import TIME_LIMIT
+from bpdsl.inference.gibbs.batch_means import BatchMeans, Estimate
+from bpdsl.inference.gibbs.blocks import NO_DRAWS, BlockSampler
 from bpdsl.inference.options import Options
 from bpdsl.ir import Variables
 from bpdsl.limits import require_memory

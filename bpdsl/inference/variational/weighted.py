@@ -20,9 +20,6 @@ from bpdsl.backends.loops.weighted import FactorSweeper, WeightedSweeper, expect
 from bpdsl.backends.protocol import Until
 from bpdsl.backends.semirings import LOG_SUM, SCALED, Ring, Underflow
 from bpdsl.errors import UsageError
-from bpdsl.inference.approximate.anderson import Anderson
-from bpdsl.inference.approximate.explicit import explicit, require_same_scope
-from bpdsl.inference.approximate.variant import OwnSweeper, Variant, refuse_schedules, use_loops
 from bpdsl.inference.bp import Propagation, propagate
 from bpdsl.inference.bp_details import PropagationDetails
 from bpdsl.inference.case import Case, impossible
@@ -30,6 +27,9 @@ from bpdsl.inference.convergence import Stage
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior
+from bpdsl.inference.variational.anderson import Anderson
+from bpdsl.inference.variational.explicit import explicit, require_same_scope
+from bpdsl.inference.variational.variant import OwnSweeper, Variant, refuse_schedules, use_loops
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import require_memory
 from bpdsl.plan.groups import FoldGroup

@@ -10,12 +10,7 @@ from contextlib import suppress
 from bpdsl import jit
 from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, Ring
 from bpdsl.errors import LimitError
-from bpdsl.inference import chosen, conditioning, wide
-from bpdsl.inference.approximate import importance
-from bpdsl.inference.approximate.anytime import latest
-from bpdsl.inference.approximate.harder import exact_plan, without_cheap_parts
-from bpdsl.inference.approximate.optimum import Optimiser
-from bpdsl.inference.approximate.rounds import Rounds
+from bpdsl.inference import chosen
 from bpdsl.inference.budget import DEFAULT_SECONDS, Budget
 from bpdsl.inference.case import Case
 from bpdsl.inference.choice import (
@@ -31,8 +26,13 @@ from bpdsl.inference.engine import Engine
 from bpdsl.inference.methods import by_name
 from bpdsl.inference.options import Options
 from bpdsl.inference.planning import Task, TooCostly
+from bpdsl.inference.portfolio.anytime import latest
+from bpdsl.inference.portfolio.harder import exact_plan, without_cheap_parts
+from bpdsl.inference.portfolio.rounds import Rounds
 from bpdsl.inference.results import Assignment, Posterior, Samples
-from bpdsl.inference.shrunk import Shrunk
+from bpdsl.inference.wide import conditioning, estimates, importance
+from bpdsl.inference.wide.optimum import Optimiser
+from bpdsl.inference.wide.shrunk import Shrunk
 from bpdsl.ir import Queries
 
 _TOO_COSTLY = "an exact answer does not fit"
@@ -44,7 +44,7 @@ _PROCESS_BYTES = 300 * 2**20  # Python, NumPy and Numba
 def infer(
     engine: Engine, case: Case, asked: Queries | None, options: Options, share: float = 1.0
 ) -> Posterior:
-    own = _leaving_room(wide.leaving_time_for_joints(asked, options))
+    own = _leaving_room(estimates.leaving_time_for_joints(asked, options))
     task = marginal_task(engine, asked, True)
     in_hand = chosen.infer(engine, case, asked, _quick(own, options.memory), task, _by_messages(own))
     return latest(in_hand, _posteriors(engine, case, asked, own, options, share, in_hand), own)
@@ -68,12 +68,12 @@ def _posteriors(
     whole = Shrunk.of(engine, case, task.marginals, options.memory)
     budget = Budget.of(options, share * DEFAULT_SECONDS)
 
-    def answer(shrunk: Shrunk, estimate: wide.Estimate) -> Posterior:
+    def answer(shrunk: Shrunk, estimate: estimates.Estimate) -> Posterior:
         run = estimate.run if estimate.run.exact else estimate.run.because(_TOO_COSTLY, first=True)
         again = conditioning.infer if run.method == "conditioning" else infer
-        found = wide.posterior(shrunk, estimate._replace(run=run), asked, given, again)
+        found = estimates.posterior(shrunk, estimate._replace(run=run), asked, given, again)
         if not run.exact:
-            found.details = wide.WithFactorBeliefs(found.details.joint, in_hand.details.factor_beliefs)  # type: ignore[union-attr]
+            found.details = estimates.WithFactorBeliefs(found.details.joint, in_hand.details.factor_beliefs)  # type: ignore[union-attr]
         return found
 
     if solved := _search(whole, LOG_SUM, budget, options):

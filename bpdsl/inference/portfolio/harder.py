@@ -9,7 +9,7 @@ from bpdsl.inference.choice import CLUSTERS, Choice
 from bpdsl.inference.chosen import solver_for
 from bpdsl.inference.options import Options
 from bpdsl.inference.planning import Plan, Task, TooCostly, most_cost, plan_in_order
-from bpdsl.inference.shrunk import Shrunk
+from bpdsl.inference.wide.shrunk import Shrunk
 from bpdsl.plan import order as orders
 from bpdsl.plan.reduced import components
 from bpdsl.plan.separation import restricted_to

@@ -1,1 +1,0 @@
-"""Methods for discrete models where an exact answer does not fit."""

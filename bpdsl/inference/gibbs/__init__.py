@@ -1,0 +1,1 @@
+"""Blocked Gibbs sampling."""

@@ -1,0 +1,1 @@
+"""What `auto` does where an exact answer does not fit at once."""

@@ -1,0 +1,1 @@
+"""Methods that minimise a free energy: reweighted belief propagation, the double loop and mean field."""

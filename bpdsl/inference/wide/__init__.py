@@ -1,0 +1,1 @@
+"""Methods that start from elimination and go past it: search, join graphs, their samplers, and optima."""
