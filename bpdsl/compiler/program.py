@@ -92,6 +92,15 @@ class Program:
             return self._guarded(lambda: self._lower_rows(rows))
         return None
 
+    def with_readings(self, row: Mapping[str, Any]) -> FactorGraph | None:
+        """The graph for this row of data, with a real variable `y'` for each `y`; None if there is none."""
+        from bpdsl.compiler.reals.readings import with_readings
+
+        statements = with_readings(self._statements, {name: np.shape(value) for name, value in row.items()})
+        with suppress(BpdslError):
+            return None if statements is None else Program(self._setting, statements, row, self).graph
+        return None
+
     def _lower_rows(self, rows: Mapping[str, Array]) -> RowFactors | None:
         data: dict[str, Const] = {}
         for name, given in rows.items():

@@ -81,7 +81,11 @@ def read_case(
             values = _as_array(value)
             codes, numbers = _codes(selection, values)
             if codes.shape != selection.ids.shape and (codes.ndim or codes != MISSING):
-                raise EvidenceError(_wrong_shape(f"the evidence on {name}", codes.shape, selection.ids.shape))
+                message = _wrong_shape(f"the evidence on {name}", codes.shape, selection.ids.shape)
+                is_soft = codes.shape == (*selection.ids.shape, selection.group.domain.size)
+                raise EvidenceError(
+                    message, hint="a weight per state goes in likelihood=" if is_soft else None
+                )
             if codes.size and codes.min() == UNKNOWN:
                 raise _no_such_state(selection, values, int(codes.argmin()))
             observed[_index(selection.ids)] = codes.ravel()

@@ -65,3 +65,33 @@ def test_bad_rows_spoil_only_themselves():
         post = model.infer_batch({"y": y, "a": np.arange(8) < 4, "b": [True] * 8})
     assert list(post.errors) == [0, 4, 5, 6, 7] and "too large" in post.errors[0]
     np.testing.assert_allclose(post["free"].mean[1:4], 1)
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_shared"),
+    [
+        ("z ~ normal(x, 0.5)", True),
+        ("z ~ mvnormal(x, [[2, 1, 0], [1, 2, 1], [0, 1, 2]])", True),
+        ("for t in range(len(z)) { if not missing(z[t]) { z[t] ~ normal(x[t] + x[0], 1) } }", True),
+        ("z[1:] ~ normal(x[1:], 1)\nobserve y[0] = 2", True),
+        ("z ~ normal(x, 1)\nz ~ normal(2 * x, 1)", False),
+        ("z[0] ~ normal(x[0], 1 + z[2] ** 2)", False),
+        ("observe y = z", False),
+    ],
+)
+def test_rows_of_data(statement, is_shared, monkeypatch):
+    model = bpdsl.compile(f"data z = [0, 0, 0]\n{WALK}{statement}")
+    z, last = readings(15), np.linspace(0, 1, 15)
+    z[1, 0] = 1
+    calls, infer = [], real.infer
+    with monkeypatch.context() as patch:
+        patch.setattr(real, "infer", lambda *arguments: calls.append(1) or infer(*arguments))
+        post = model.infer_batch({"y[2]": last}, data={"z": z})
+    assert len(calls) == (2 if is_shared else 15)
+    best = model.map_batch({"y[2]": last}, data={"z": z})
+    for row in range(15):
+        one = model.infer({"y[2]": last[row]}, data={"z": z[row]})
+        np.testing.assert_allclose(post.joint("x", "y").mean[row], one.joint("x", "y").mean, atol=1e-12)
+        np.testing.assert_allclose(post["x"].sd[row], one["x"].sd)
+        np.testing.assert_allclose(best["x"][row], one["x"].mean, atol=1e-12)
+        assert post.log_z[row] == pytest.approx(one.log_z)

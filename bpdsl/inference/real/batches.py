@@ -10,11 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from bpdsl import jit, limits
-from bpdsl.arrays import Bools, Ints
+from bpdsl.arrays import Bools, Floats, Ints
 from bpdsl.errors import BpdslError
 from bpdsl.inference import real
 from bpdsl.inference.batch import answers
+from bpdsl.inference.batch.data import DataRows
 from bpdsl.inference.batch.outcome import Alike, Batch
+from bpdsl.inference.case import Case
+from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.routing import choose
 from bpdsl.inference.real.solver import Improper, modes, solve
@@ -22,7 +25,7 @@ from bpdsl.inference.results import Assignment, Posterior
 from bpdsl.ir import Queries
 from bpdsl.ir.reals import GaussianBlock
 
-_FEWEST = 3  # rows that repay a second factorisation
+_FEWEST = 4  # rows that repay a second factorisation
 _TILE = 1 << 16  # numbers
 
 
@@ -35,26 +38,43 @@ def map_batch(batch: Batch, asked: Queries | None, options: Options, over: "Ints
 
 
 def _alike(batch: Batch, pending: Bools, options: Options) -> Iterator[Alike]:
-    engine, rows = batch.engine, batch.rows
-    is_linear = all(isinstance(block, GaussianBlock) for block in engine.graph.real_blocks)
-    if not (is_linear and batch.is_shared and not rows.soft and rows.values is not None):
+    rows, data = batch.rows, batch.whole_row
+    if rows.soft or not _is_linear(batch.engine):
         return
-    if not limits.fits(rows.values.nbytes, options.memory):
+    keys = [np.broadcast_to(rows.observed, (rows.length, rows.observed.shape[1]))]
+    if isinstance(data, DataRows):
+        if (data := data.as_numbers()) is None:
+            return
+        keys += map(np.isnan, data.columns.values())
+    elif data is not None or rows.values is None:
+        return
+    if not limits.fits(24.0 * sum(key.size for key in keys), options.memory):
         return
     patterns: dict[bytes, list[int]] = {}
+    key = np.hstack([each.reshape(rows.length, -1) for each in keys]) if rows.length else keys[0]
     for row in np.flatnonzero(pending).tolist():
-        patterns.setdefault(rows.observed[row].tobytes(), []).append(row)
-    for group in patterns.values():
-        if len(group) >= _FEWEST and (found := _solved_together(batch, np.array(group), options)):
+        patterns.setdefault(key[row].tobytes(), []).append(row)
+    for group in (np.array(each) for each in patterns.values() if len(each) >= _FEWEST):
+        if isinstance(data, DataRows):
+            if (model := data.as_evidence(group)) is None or not _is_linear(model[0]):
+                return
+        else:
+            assert rows.values is not None
+            model = batch.engine, rows.case(int(group[0])), rows.values[group], np.arange(key.shape[1])
+        if found := _solved_together(*model, group, options):
             yield found
 
 
-def _solved_together(batch: Batch, group: Ints, options: Options) -> Alike | None:
+def _is_linear(engine: Engine) -> bool:
+    return all(isinstance(block, GaussianBlock) for block in engine.graph.real_blocks)
+
+
+def _solved_together(
+    engine: Engine, case: Case, values: Floats, shown: Ints, group: Ints, options: Options
+) -> Alike | None:
     """Rows that are left out, for any trouble, get their answer or their error as queries of their own."""
-    values = batch.rows.values
-    assert values is not None
     try:
-        route = choose(batch.engine, batch.rows.case(int(group[0])), options)
+        route = choose(engine, case, options)
         if route.plan is None or not route.is_exact:
             return None
         given = route.given
@@ -62,8 +82,8 @@ def _solved_together(batch: Batch, group: Ints, options: Options) -> Alike | Non
         root = solve(route.plan, given.gaussians, given.point).root
     except (BpdslError, Improper):
         return None
-    is_seen = batch.engine.graph.variables.is_real & ~given.free
-    means, peaks = np.where(is_seen, values[group], 0.0), np.empty(len(group))
+    is_seen = engine.graph.variables.is_real & ~given.free
+    means, peaks = np.where(is_seen, values, 0.0), np.empty(len(group))
     step = max(_TILE // means.shape[1], 1)
     with np.errstate(all="ignore"):
         for first in range(0, len(group), step):
@@ -75,4 +95,6 @@ def _solved_together(batch: Batch, group: Ints, options: Options) -> Alike | Non
     follows[leader] = False
     if not follows.any():
         return None
-    return Alike(int(group[leader]), group[follows], means[follows], peaks[follows] - peaks[leader])
+    return Alike(
+        int(group[leader]), group[follows], means[np.ix_(follows, shown)], peaks[follows] - peaks[leader]
+    )
