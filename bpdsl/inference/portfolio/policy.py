@@ -22,6 +22,7 @@ from bpdsl.inference.choice import (
     marginal_task,
     suits_portfolio,
 )
+from bpdsl.inference.convergence import WINDOW
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.methods import by_name
 from bpdsl.inference.options import Options
@@ -38,6 +39,7 @@ from bpdsl.ir import Queries
 _TOO_COSTLY = "an exact answer does not fit"
 _FIRST_ROUND = 0.1  # seconds
 _GROWTH = 6
+_QUICK_OPERATIONS = 2e7
 _PROCESS_BYTES = 300 * 2**20  # Python, NumPy and Numba
 
 
@@ -46,7 +48,7 @@ def infer(
 ) -> Posterior:
     own = _leaving_room(estimates.leaving_time_for_joints(asked, options))
     task = marginal_task(engine, asked, True)
-    in_hand = chosen.infer(engine, case, asked, _quick(own, options.memory), task, _by_messages(own))
+    in_hand = chosen.infer(engine, case, asked, _quick(engine, own, options.memory), task, _by_messages(own))
     return latest(in_hand, _posteriors(engine, case, asked, own, options, share, in_hand), own)
 
 
@@ -92,7 +94,7 @@ def _posteriors(
             yield answer(shrunk, rounds.verdict())
         if rounds.is_exact:
             return
-        if seconds == _FIRST_ROUND and shrunk is whole:
+        if seconds == _FIRST_ROUND:
             with suppress(TooCostly):
                 choice, own = exact_plan(whole, task, budget, options)
                 yield chosen.infer(engine, case, asked, own, task, choice)
@@ -104,7 +106,7 @@ def _posteriors(
 
 def best(engine: Engine, case: Case, asked: Queries | None, options: Options) -> Assignment:
     own, task = _leaving_room(options), best_task(engine, None)
-    in_hand = chosen.best(engine, case, asked, _quick(own, options.memory), task, _by_messages(own))
+    in_hand = chosen.best(engine, case, asked, _quick(engine, own, options.memory), task, _by_messages(own))
     return latest(in_hand, _assignments(engine, case, asked, own, in_hand), own)
 
 
@@ -182,12 +184,17 @@ def _by_messages(options: Options) -> Choice:
     return Choice(MESSAGES, "bp", why, is_fallback=True)
 
 
-def _quick(options: Options, memory: int | None) -> Options:
-    """For the answer in hand. Under a time limit it must not wait for a compiler."""
+def _quick(engine: Engine, options: Options, memory: int | None) -> Options:
+    """For the answer in hand. It is not worth compiling for, and under a time limit cannot wait."""
+    affordable = int(_QUICK_OPERATIONS / (engine.layout.operations + 20 * engine.layout.edge_count + 1e4))
     options = options._replace(progress=None, memory=memory, max_iter=min(options.max_iter, 200))
-    if options.deadline == math.inf or jit.compiled or options.backend != "auto":
-        return options.within(0.1)
-    return options._replace(backend="numpy", max_iter=min(options.max_iter, 25)).within(0.1)
+    is_hurried = options.deadline < math.inf
+    if options.backend == "auto" and (affordable >= WINDOW or (is_hurried and not jit.compiled)):
+        most = WINDOW if is_hurried else affordable
+        options = options._replace(
+            backend="numpy", schedule="parallel", damping=0.3, max_iter=min(options.max_iter, most)
+        )
+    return options.within(0.1)
 
 
 def _leaving_room(options: Options) -> Options:
