@@ -20,7 +20,7 @@ var s[n] : {-1, 1}
 factor field = exp(0.3 * s[0])
 for e in range(len(J)) { factor bond = exp(J[e] * s[pairs[e, 0]] * s[pairs[e, 1]]) }"""
 
-SIDE, SWEEPS = 2000, 200
+SIDE, SWEEPS = 2000, 50
 
 
 def batch():

@@ -123,8 +123,8 @@ def _jobs():
     yield "exact, many shapes", 2000, shapes, _fresh("infer")
     yield "bp, many shapes", 2000, shapes, _fresh("infer", method="bp", schedule="parallel")
     yield "auto, ragged loops", 50_000, lambda n: bpdsl.compile(RAGGED, _ragged(n)), _fresh("infer")
-    for method in ("junction-tree", "conditioning", "importance"):
-        yield f"{method}, network", 200, _network, _fresh("infer", {"v2": "low"}, method=method)
+    for method, size in (("junction-tree", 200), ("conditioning", 50), ("importance", 200)):
+        yield f"{method}, network", size, _network, _fresh("infer", {"v2": "low"}, method=method)
     yield "map --top, network", 1000, _network, _fresh("map", top=10)
     yield "sample, network", 10_000, lambda n: (_network(100), n), lambda each: each[0].sample(each[1])
     for method in ("auto", "trw", "fractional", "double-loop", "mean-field", "gibbs", "join-graph"):
@@ -169,13 +169,18 @@ def _jobs():
     yield "shell, compare", 30, network, _shell("compare")
 
 
+def _least(work, given):
+    """The first run may load kernels; a long one hardly notices."""
+    seconds = once(partial(work, given))[0]
+    return seconds if seconds > 4 else min(seconds, once(partial(work, given))[0])
+
+
 def growth():
     warnings.simplefilter("ignore")
     print(f"\n{'Seconds':28}{'usual size':>11}{'tiny':>9}{'usual':>9}{'10 times':>9}{'growth':>8}")
     for name, usual, make, work in _jobs():
         if wanted(name):
-            work(make(usual))  # loads the kernels
-            times = [once(partial(work, make(size)))[0] for size in (9, usual, 10 * usual)]
+            times = [_least(work, make(size)) for size in (9, usual, 10 * usual)]
             print(
                 f"{name:28}{usual:11,}{''.join(f'{each:9.3f}' for each in times)}{times[2] / times[1]:8.1f}",
                 flush=True,

@@ -245,8 +245,7 @@ class Model:
 
     def _settings(self, given: Mapping[str, Any]) -> Options:
         options = parse_options(given)
-        if given:
-            refuse_unused(options, self._graph.variables.has_reals)
+        refuse_unused(given, options, self._graph.variables.has_reals)
         return options
 
     def _runner(self, options: Options) -> _Runner:

@@ -128,15 +128,16 @@ def _check_backend(options: Options) -> None:
         raise UsageError(f"the backend {options.backend} does not run the method {options.method}", hint=hint)
 
 
-def refuse_unused(options: Options, has_reals: bool) -> None:
+def refuse_unused(given: Mapping[str, Any], options: Options, has_reals: bool) -> None:
     """An option that the method would ignore is a mistake."""
-    for name, methods in _ONLY_FOR.items():
+    for name in filter(_ONLY_FOR.__contains__, given):
+        methods = _ONLY_FOR[name]
         is_used = options.method in methods or (has_reals and name == "samples" and options.method == "auto")
         if getattr(options, name) != getattr(DEFAULTS, name) and not is_used:
             raise UsageError(
                 f"{name} is not used by the method {options.method}", hint=f"it is for {listing(methods)}"
             )
-    if isinstance(options.init, Mapping) and not has_reals:
+    if "init" in given and isinstance(options.init, Mapping) and not has_reals:
         raise UsageError("init gives starting values of real variables, and this model has none")
 
 

@@ -39,7 +39,7 @@ _TASK_COST, _TASK_COST_PER_STEP = (
 )  # multiplications that take as long as a slice's overhead on a worker
 _SLICES_PER_SLOT = 8
 _MOST_REPEATED, _LEAST_GAIN = 2.0, 1.25  # times the work, and times the speed, of a plan that is shared
-_LARGE = 12_000  # variables, from which a sample of the graph is priced before the whole
+_LARGE = 6000  # variables, from which a sample of the graph is priced before the whole
 _SAMPLE = 3000
 _ALTERNATIVES = "observe more or ask for less; the method bp approximates marginals and one best assignment"
 

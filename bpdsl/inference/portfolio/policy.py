@@ -85,7 +85,7 @@ def _posteriors(
     rounds, seconds = Rounds(shrunk, options), _FIRST_ROUND
     while budget.left() > 0 or seconds == _FIRST_ROUND:
         part = budget.share(1.0, seconds if budget.left() > 2.5 * seconds else math.inf)
-        rounds.grow_join_graph(part.share(0.35))
+        rounds.grow_join_graph(part.share(0.7))
         if not rounds.is_exact:
             if budget.is_timed and rounds.is_trusted:  # in case the sampling is late
                 yield answer(shrunk, rounds.verdict())

@@ -14,7 +14,7 @@ from bpdsl.inference.wide.buckets import largest_join_graph
 from bpdsl.inference.wide.join_graph import propagate
 from bpdsl.inference.wide.shrunk import Shrunk
 
-_PASSES = 40  # over a join graph, for which its share of a round should last
+_PASSES = 80  # over a join graph, for which its share of a round should last
 _TOLERANCE = 1e-4
 _NEARLY_CONVERGED = 0.02
 _AGREEMENT = 1e-3  # the Hellinger distance within which two sizes of join graph agree on a variable
@@ -38,8 +38,8 @@ class Rounds:
         graph = largest_join_graph(
             shrunk.reduced, shrunk.order.vertices, budget.left() / _PASSES, self._options.memory
         )
-        found = propagate(shrunk, graph, self._options, budget)
-        if before is None or _is_steady(found) or not _is_steady(before):
+        found = propagate(shrunk, graph, self._options, budget, 0.5)
+        if before is None or _standing(found) >= _standing(before):
             self._joined = found
         self._agree = (
             before is not None
@@ -112,6 +112,10 @@ class Rounds:
 def _is_steady(estimate: estimates.Estimate | None) -> bool:
     history = estimate.run.history if estimate else None
     return estimate is not None and (not history or history[-1].residual < _NEARLY_CONVERGED)
+
+
+def _standing(estimate: estimates.Estimate) -> int:
+    return (not estimate.run.failed) + _is_steady(estimate)
 
 
 def _size(estimate: estimates.Estimate | None) -> float:

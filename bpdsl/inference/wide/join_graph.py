@@ -31,8 +31,13 @@ def infer(
     return estimates.posterior(shrunk, estimate, asked, options, infer)
 
 
-def propagate(shrunk: Shrunk, graph: JoinGraph, options: Options, budget: Budget) -> estimates.Estimate:
-    """A run that oscillates gives the mean of its later beliefs."""
+def propagate(
+    shrunk: Shrunk, graph: JoinGraph, options: Options, budget: Budget, patience: float = 1.0
+) -> estimates.Estimate:
+    """Past the share `patience` of the budget, it goes on only while it is converging.
+
+    A run that oscillates gives the mean of its later beliefs.
+    """
     buckets, probs = Buckets(shrunk.reduced, shrunk.order.vertices, graph), np.zeros(shrunk.state_start[-1])
 
     def advance(stage: Stage, count: int) -> tuple[Floats, int]:
@@ -52,11 +57,14 @@ def propagate(shrunk: Shrunk, graph: JoinGraph, options: Options, budget: Budget
         return estimates.Estimate(probs, buckets.log_total(), Run("join-graph", jit.backend_name()))
     iteration = Iteration(options, stage, advance, lambda: probs, len(shrunk.sizes), 0, _more_damping)
     history, mean, began = [], probs, budget.now()
+    held_back = (1 - patience) * budget.left() if patience < 1 else 0.0
     for done in iteration.calls(1):
         mean = mean + (probs - mean) * min(4 / done, 1.0)
         energy = -(buckets.log_total() + shrunk.log_constant)
         history.append(Sweep(done, iteration.residuals[-1], iteration.means[-1], energy, np.nan))
-        if not iteration.is_over and budget.left() < (budget.now() - began) / done:
+        is_converging = done > 6 and max(iteration.residuals[-2:]) < 0.7 * min(iteration.residuals[-7:-5])
+        left = budget.left() - (0.0 if is_converging else held_back)
+        if not iteration.is_over and left < (budget.now() - began) / done:
             iteration.run_out_of_time()
     run = iteration.run("join-graph", jit.backend_name())._replace(
         history=history if options.history else None, reason=f"clusters of up to {graph.largest:,} entries"
