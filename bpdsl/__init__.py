@@ -18,7 +18,17 @@ from bpdsl.errors import (
 
 if TYPE_CHECKING:
     from bpdsl import ir
-    from bpdsl.inference.results import Assignment, Marginal, Posterior, RealMarginal, Samples
+    from bpdsl.inference.results import (
+        Assignment,
+        Comparison,
+        Explanation,
+        Joint,
+        Marginal,
+        Posterior,
+        RealJoint,
+        RealMarginal,
+        Samples,
+    )
     from bpdsl.model import Model, compile, load
 
 __version__ = "0.1.0"
@@ -26,16 +36,20 @@ __all__ = [
     "Assignment",
     "BatchWarning",
     "BpdslError",
+    "Comparison",
     "ConvergenceWarning",
     "DataError",
     "EvidenceError",
+    "Explanation",
     "ImpossibleEvidence",
+    "Joint",
     "LimitError",
     "Marginal",
     "Model",
     "ModelError",
     "OutputError",
     "Posterior",
+    "RealJoint",
     "RealMarginal",
     "Samples",
     "UsageError",

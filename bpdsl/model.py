@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
@@ -159,8 +159,8 @@ class Model:
         **options: Any,
     ) -> Posterior:
         """A query per row of a dict of columns or a DataFrame. Every array's first axis is the row."""
+        settings = self._batch_settings(options)
         batch, asked = self._rows(rows, likelihood, data), read_queries(self._graph.variables, query)
-        settings = self._settings(options)
         return _warned(self._batch_runner(settings).infer_batch(batch, asked, settings))
 
     def map_batch(
@@ -174,8 +174,8 @@ class Model:
         **options: Any,
     ) -> Assignment:
         """The most probable assignment for each row."""
+        settings = self._batch_settings(options)
         batch, asked = self._rows(rows, likelihood, data), read_queries(self._graph.variables, query)
-        settings = self._settings(options)
         return _warned(self._batch_runner(settings).map_batch(batch, asked, settings, self._ids(over)))
 
     def compare(
@@ -210,14 +210,15 @@ class Model:
         *,
         query: Query = None,
         likelihood: Named = None,
+        data: Named = None,
         plan: bool = False,
         **options: Any,
     ) -> Explanation:
         """What `infer` would cost and which method it would pick; with `plan`, the elimination steps too."""
-        module = "bpdsl.inference.real" if self._graph.variables.has_reals else "bpdsl.inference.explain"
-        _, case, asked = self._question(evidence, likelihood, query, None)
+        model, case, asked = self._question(evidence, likelihood, query, data)
+        module = "bpdsl.inference.real" if model._graph.variables.has_reals else "bpdsl.inference.explain"
         explain: Callable[..., Explanation] = import_module(module).explain
-        return explain(self._engine, case, asked, self._settings(options), plan)
+        return explain(model._engine, case, asked, self._settings(options), plan)
 
     def save(self, path: Path) -> list[str]:
         """Write the model in the format that the extension names. Gives notes on what it could not keep."""
@@ -247,6 +248,12 @@ class Model:
         options = parse_options(given)
         refuse_unused(given, options, self._graph.variables.has_reals)
         return options
+
+    def _batch_settings(self, given: Mapping[str, Any]) -> Options:
+        if "evidence" in given:
+            hint = 'give the evidence as the first argument, a column per name: {"x": [True, False]}'
+            raise UsageError("a batch takes rows, and has no argument evidence", hint=hint)
+        return self._settings(given)
 
     def _runner(self, options: Options) -> _Runner:
         return cast("_Runner", self._module(options, is_batch=False))
@@ -318,8 +325,6 @@ def compile(
 def _compiled(
     text: str, name: str, data: Named, folder: str | None, memory: int | None, files: tuple[str, ...]
 ) -> Model:
-    from functools import partial
-
     from bpdsl.compiler import compile_source
     from bpdsl.formats.data import read_data
 

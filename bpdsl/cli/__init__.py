@@ -31,7 +31,7 @@ def main() -> None:
 @options.declare(
     options.QUESTION,
     options.BATCH,
-    options.METHOD,
+    options.method("run"),
     options.RUNNING,
     options.APPROXIMATION,
     options.PROPAGATION,
@@ -55,7 +55,7 @@ def run(**given: Any) -> int:
     options.STATES,
     options.MAXIMISING,
     options.BATCH,
-    options.METHOD,
+    options.method("map"),
     options.RUNNING,
     options.CLUSTER_SIZE,
     options.PROPAGATION,
@@ -78,7 +78,7 @@ def most_probable(**given: Any) -> int:
 @options.declare(
     options.SAMPLING,
     options.STATES,
-    options.METHOD,
+    options.method("sample"),
     options.RUNNING,
     options.SAMPLERS,
     options.output("sample"),
@@ -97,7 +97,7 @@ def sample(**given: Any) -> int:
 
 @main.command()
 @options.declare(
-    options.CHECKING, options.QUESTION, options.METHOD, options.RESOURCES, options.output("check")
+    options.CHECKING, options.QUESTION, options.method("run"), options.RESOURCES, options.output("check")
 )
 def check(**given: Any) -> int:
     """Sizes, width, memory, and the method that run would pick.
@@ -106,9 +106,9 @@ def check(**given: Any) -> int:
     Example:
       bpdsl check burglary.fg --plan --order min-fill
     """
-    from bpdsl.cli.answer import explain
+    from bpdsl.cli.checking import check
 
-    return explain(given)
+    return check(given)
 
 
 @main.command()
@@ -158,6 +158,6 @@ def convert(**given: Any) -> int:
     Example:
       bpdsl convert burglary.fg burglary.bif
     """
-    from bpdsl.cli.answer import save
+    from bpdsl.cli.converting import convert
 
-    return save(given)
+    return convert(given)

@@ -1,29 +1,25 @@
-"""What each command does: ask the model, write the report, and give the exit status."""
+"""The commands `run`, `map` and `sample`: ask the model, write the report, and give the exit status."""
 
 import sys
 from typing import Any
 
 import numpy as np
 
-from bpdsl.cli.arguments import parse_data, parse_names
+from bpdsl.cli.arguments import parse_names
 from bpdsl.cli.console import ProgressBar, say
 from bpdsl.cli.destination import Destination
 from bpdsl.cli.program import NOT_CONVERGED
-from bpdsl.cli.question import Question, data_files, read_question
+from bpdsl.cli.question import Question, read_question
 from bpdsl.errors import UsageError
-from bpdsl.formats.files import check_output
 from bpdsl.inference.case import read_queries
-from bpdsl.inference.options import parse_options
 from bpdsl.inference.results import Result
 from bpdsl.ir import Queries
-from bpdsl.model import load
 from bpdsl.report import write_result
 from bpdsl.report.output import Output
 from bpdsl.report.summary import closing_line
 
 
 def answer(command: str, given: dict[str, Any]) -> int:
-    """`run`, `map` and `sample`."""
     is_batch = given.get("batch") is not None
     destination = Destination("a batch" if is_batch else command, given["format"], given["output"])
     _refuse_conflicts(given, destination.format, is_batch)
@@ -69,7 +65,7 @@ def _leaves_out_diagnostics(format: str, result: Result) -> bool:
         return False
     if result.trace or format not in ("svg", "png"):
         return True
-    from bpdsl.report.picture import pixel_grid
+    from bpdsl.report.pictures.files import pixel_grid
 
     return format == "png" and pixel_grid(result) is not None  # charts show the history, but pixels cannot
 
@@ -105,27 +101,3 @@ def _query_for(destination: Destination, question: Question) -> Any:
     if destination.format == "uai":
         return Queries(np.zeros(0, np.int64)) if destination.extension == ".pr" else None
     return question.query
-
-
-def explain(given: dict[str, Any]) -> int:
-    from bpdsl.report.explanation import write_json, write_text
-
-    destination = Destination("check", given["format"], given["output"])
-    model, evidence, query, options, _ = read_question(given, destination, follows_model_queries=True)
-    plan = bool(given["plan"])
-    about = model.explain(evidence, query=query, plan=plan, **options)
-    write = write_json if destination.format == "json" else write_text
-    with destination.open() as output:
-        write(about, model.graph if given["ir"] else None, plan, output)
-    return 0
-
-
-def save(given: dict[str, Any]) -> int:
-    memory = parse_options({"memory": given["memory"]}).memory
-    data = parse_data(given["data"])
-    check_output(given["output"], [given["model"], *data_files(data)])
-    model = load(given["model"], data=data or None, memory=memory)
-    check_output(given["output"], model.files)
-    for note in model.save(given["output"]):
-        say(f"note: {note}")
-    return 0

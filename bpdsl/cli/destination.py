@@ -11,7 +11,7 @@ from bpdsl.formats.files import FilePath, check_output, extension, whole_output
 from bpdsl.report.output import Output
 
 _ANY_TEXT = ("", ".txt")
-_NEEDING_EXTRAS = {"parquet": "bpdsl.report.parquet", "png": "bpdsl.report.picture"}
+_NEEDING_EXTRAS = {"parquet": "bpdsl.report.parquet", "png": "bpdsl.report.pictures.files"}
 
 
 class Destination:

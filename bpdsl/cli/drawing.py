@@ -8,7 +8,7 @@ from bpdsl.cli.console import say
 from bpdsl.cli.destination import Destination
 from bpdsl.cli.question import read_question
 from bpdsl.inference.case import read_case, read_queries
-from bpdsl.report.picture import encoded
+from bpdsl.report.pictures.files import encoded
 from bpdsl.report.pictures.models import NO_CENTRE, draw_model
 
 

@@ -30,6 +30,12 @@ FORMATS = {  # the first is the default
     "check": ("text", "json"),
     "draw": ("svg", "png"),
 }
+_MAIN_METHODS = ("auto", *engine.EXACT_METHODS, "bp", "conditioning")
+METHODS = {
+    "run": engine.METHODS,
+    "map": (*_MAIN_METHODS, "trw", *engine.REAL_METHODS),
+    "sample": (*_MAIN_METHODS, "gibbs", "importance", *engine.REAL_METHODS),
+}
 _PRINTED = ("text", "json", "csv", "uai")
 VIEWS = ("factor-graph", "network", "moral", "triangulated", "junction-tree")
 
@@ -79,6 +85,23 @@ def question(meaning: str) -> Sequence[Decorator]:
     return *_SITUATION, option("-q", "--query", multiple=True, metavar="NAME", help=f"{meaning} Repeatable.")
 
 
+def _completing(choices: Sequence[str]) -> Callable[[Any, Any, str], list[str]]:
+    return lambda context, parameter, start: [each for each in choices if each.startswith(start)]
+
+
+def method(command: str) -> Sequence[Decorator]:
+    """The help offers only the methods that serve the command. The engine refuses the rest, and says why."""
+    return (
+        option(
+            "--method",
+            type=Choice(engine.METHODS),
+            metavar="NAME",
+            shell_complete=_completing(METHODS[command]),
+            help=f"{', '.join(METHODS[command])}. The default, auto, is exact where that fits.",
+        ),
+    )
+
+
 def output(command: str) -> Sequence[Decorator]:
     """The help offers only what the command writes. `Destination` refuses the rest, and says why."""
     formats = FORMATS[command]
@@ -90,9 +113,7 @@ def output(command: str) -> Sequence[Decorator]:
             "--format",
             type=Choice(_PRINTED),
             metavar=f"[{'|'.join(printed)}]",
-            shell_complete=lambda context, parameter, start: [
-                each for each in printed if each.startswith(start)
-            ],
+            shell_complete=_completing(printed),
             help=f"Default: {formats[0]}{', or csv for a batch' * ('uai' in formats)}.",
         ),
         option("-o", "--output", metavar="FILE", help=f"Write a {', '.join(some)} or {last} file."),
@@ -135,15 +156,6 @@ COMPARING = (
 CHECKING = (
     _flag("--ir", "Print the factor graph."),
     _flag("--plan", "Print the elimination steps."),
-)
-
-METHOD = (
-    option(
-        "--method",
-        type=Choice(engine.METHODS),
-        metavar="NAME",
-        help=f"{', '.join(engine.METHODS)}. The default, auto, is exact where that fits.",
-    ),
 )
 
 RESOURCES = (

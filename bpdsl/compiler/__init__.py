@@ -6,6 +6,5 @@ and reals those that mention real variables.
 """
 
 from bpdsl.compiler.program import Program, compile_source, required_data
-from bpdsl.compiler.rows import RowFactors
 
-__all__ = ["Program", "RowFactors", "compile_source", "required_data"]
+__all__ = ["Program", "compile_source", "required_data"]

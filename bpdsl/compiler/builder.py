@@ -49,6 +49,7 @@ class Builder:
         self.has_reals = False
         self._values: Floats = np.zeros(0)  # of the observed real variables
         self._real_blocks: list[tuple[int, RealBlock, Span]] = []
+        self._nameless: dict[Span, int] = {}
         self._places = 0
         self._bytes = 0
 
@@ -73,6 +74,11 @@ class Builder:
         self.hidden.append(VariableGroup(f"{name}#{len(self.hidden) + 1}", domain, start, axes))
         self.hidden_count += turns
         return Var(np.arange(start, start + turns), domain)
+
+    def name_for(self, kind: str, statement: Span) -> str:
+        """For the factors of a statement that names nothing: `normal`, then `normal_2`, and so on."""
+        number = self._nameless.setdefault(statement, len(self._nameless) + 1)
+        return kind if number == 1 else f"{kind}_{number}"
 
     def label(self, variable: int) -> str:
         groups = self.hidden if variable >= _HIDDEN else self.groups

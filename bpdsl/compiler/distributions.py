@@ -4,8 +4,8 @@ import numpy as np
 
 from bpdsl.compiler import terms
 from bpdsl.compiler.builder import Builder
-from bpdsl.compiler.evaluator import Evaluator, Expected
-from bpdsl.compiler.frames import Frame, Scope
+from bpdsl.compiler.evaluator import Evaluator
+from bpdsl.compiler.frames import Expected, Frame, Scope
 from bpdsl.compiler.functions import check_arguments
 from bpdsl.compiler.grid import fold_constants
 from bpdsl.compiler.lowering import Lowering, element_frames
@@ -60,7 +60,8 @@ def draw(evaluator: Evaluator, builder: Builder, node: nodes.Draw, scope: Scope)
         if isinstance(target, Var) and target.domain.is_real:
             hint = "a real variable takes normal or mvnormal; write any other density as a factor"
             raise Problem(f"{text} is real, but {kind} is a distribution over states", hint, call.span)
-    name, what = declared_name(node.target) or kind, f"the distribution of {text}"
+    name = declared_name(node.target) or builder.name_for(kind, node.span)
+    what = f"the distribution of {text}"
     expected = Expected(text, target.domain) if kind == "exactly" and isinstance(target, Var) else None
     arguments = [evaluator.array(argument, scope, expected) for argument in call.arguments]
     if kind == "mvnormal":

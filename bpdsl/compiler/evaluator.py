@@ -1,22 +1,20 @@
 """Expressions to values, for all turns at once."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpdsl import limits
-from bpdsl.compiler import terms
-from bpdsl.compiler.frames import Binding, Frame, Scope, Steps, bind
+from bpdsl.compiler import conditions, terms
+from bpdsl.compiler.frames import Binding, Expected, Frame, Scope, bind
 from bpdsl.compiler.functions import BUILTINS, Site, check_arguments, counting, integer, list_of
 from bpdsl.compiler.indexing import Range, Subscript, index, unpacked, written_element
 from bpdsl.compiler.inputs import written_numbers
 from bpdsl.compiler.loops import comprehension
-from bpdsl.compiler.operators import truth
 from bpdsl.compiler.problems import Problem
-from bpdsl.compiler.rearrange import dense, shared
+from bpdsl.compiler.rearrange import dense
 from bpdsl.compiler.values import (
     DEEPEST_TREE,
     Const,
@@ -42,13 +40,6 @@ class Function(NamedTuple):
     names: dict[str, Any]
     size: int  # its expression nodes, with calls expanded
     visible: int  # how many top-level names were declared before it
-
-
-class Expected(NamedTuple):
-    """The variable, or the axis, whose states may be written as bare labels here."""
-
-    name: str
-    domain: Domain | None  # None in a set, where every bare name is a label
 
 
 class Evaluator:
@@ -120,7 +111,7 @@ class Evaluator:
         found = self.find(name, scope)
         if expected and (name in expected.domain.position if expected.domain else found is None):
             if found is not None:
-                raise ambiguous(node, expected.name)
+                raise conditions.ambiguous(node, expected.name)
             self.labels.add(name)
             return scalar(name)
         if isinstance(found, Binding):
@@ -212,120 +203,6 @@ class Evaluator:
         first, last = (integer(self.value(end, scope), "an end of ..") for end in (node.first, node.last))
         return counting(first, np.minimum(last, 2**63 - 2) + 1, np.array([1]))
 
-    def _optional(self, evaluate: Callable[[], Dense], frame: Frame) -> Dense:
-        """A branch that the states of variables choose, which has to be valid only where it is chosen."""
-        try:
-            return evaluate()
-        except Problem as problem:
-            if problem.bad is None or (frame.count > 1 and problem.frame is not frame):
-                raise
-            if frame.count == problem.bad.shape[-1]:
-                shared(np.asarray(problem.bad.reshape(-1, problem.bad.shape[-1]).any(0)))
-            return Term("invalid", [], (), (problem.message, problem.hint, problem.error), problem.span)
-
-    def _branch(
-        self, node: nodes.Expr, scope: Scope, optional: bool, expected: Expected | None = None
-    ) -> Dense:
-        if optional:
-            return self._optional(lambda: self.array(node, scope, expected), scope.frame)
-        return self.array(node, scope, expected)
-
-    def _choice(self, node: nodes.Choice, scope: Scope, expected: Expected | None) -> Value:
-        tests = Steps(scope.frame)
-
-        def compute(frame: Frame) -> Value:
-            inner, last = scope.within(frame), node.values[-1]
-            operands: list[Dense] = []
-            for k, (condition, value) in enumerate(zip(node.conditions, node.values, strict=False)):
-                test = tests.value(k, frame, partial(self._branch, condition, inner, bool(operands)))
-                holds = _settles(test)
-                if holds is None:
-                    operands += [test, self._branch(value, inner, True, expected)]
-                elif holds:
-                    last = value
-                    break
-            if not operands:
-                return self.value(last, inner, expected)
-            return terms.operate("choice", [*operands, self._branch(last, inner, True, expected)], node.span)
-
-        return scope.frame.piecewise(compute)
-
-    def _short_circuit(
-        self, op: str, steps: Sequence[Callable[[Scope], Dense]], scope: Scope, node: nodes.Expr
-    ) -> Value:
-        done = Steps(scope.frame)
-
-        def compute(frame: Frame) -> Value:
-            operands: list[Dense] = []
-            for k, step in enumerate(steps):
-                evaluate = partial(step, scope.within(frame))
-                operand = done.value(
-                    k, frame, partial(self._optional, evaluate, frame) if operands else evaluate
-                )
-                holds = None if step is steps[-1] else _settles(operand)
-                if holds != (op == "and"):
-                    operands.append(operand)
-                    if holds is not None:
-                        break
-            return terms.logic(op, operands, node.span)
-
-        return scope.frame.piecewise(compute)
-
-    def _logic(self, node: nodes.Logic, scope: Scope, expected: Expected | None) -> Value:
-        steps = [partial(self.array, operand) for operand in node.operands]
-        return self._short_circuit(node.operator, steps, scope, node)
-
-    def _comparison(self, node: nodes.Comparison, scope: Scope, expected: Expected | None) -> Value:
-        if len(node.operators) == 1:
-            return self._link(node, 0, {}, scope)
-        seen: dict[tuple[int, Frame], Dense] = {}
-        steps = [partial(self._link, node, k, seen) for k in range(len(node.operators))]
-        return self._short_circuit("and", steps, scope, node)
-
-    def _link(
-        self, node: nodes.Comparison, k: int, seen: dict[tuple[int, Frame], Dense], scope: Scope
-    ) -> Dense:
-        """Comparison `k` of a chain. `seen` spares evaluating an operand for both of its neighbours."""
-        op, sides = node.operators[k], node.operands[k : k + 2]
-        names = self.source.quote(sides[0].span), self.source.quote(sides[1].span)
-        if op.endswith("in") and isinstance(sides[1], nodes.Interval):
-            item, first, last = (self.array(each, scope) for each in (sides[0], *sides[1][1:]))
-            result = terms.between(item, first, last, node.span)
-        else:
-            lead = int(self._has_label(sides[0], scope))
-            known = seen.get((k + lead, scope.frame)) or self.array(sides[lead], scope)
-            other = self.array(
-                sides[1 - lead], scope, self._expects(known, names[lead], sides[1 - lead], scope)
-            )
-            leading = sides[lead]
-            if (
-                isinstance(other, Var)
-                and isinstance(leading, nodes.Name)
-                and leading.text in other.domain.position
-                and not other.domain.is_real
-            ):
-                raise ambiguous(leading, names[1 - lead])
-            left, right = (other, known) if lead else (known, other)
-            seen[k + 1, scope.frame] = right
-            if not op.endswith("in"):
-                return terms.compare(op, left, right, names, node.span)
-            result = terms.member(left, right, names, node.span)
-        return result if op == "in" else terms.operate("not", [result], node.span)
-
-    def _has_label(self, node: nodes.Expr, scope: Scope) -> bool:
-        if isinstance(node, nodes.Choice | nodes.List):
-            return any(self._has_label(each, scope) for each in node[-1])
-        return isinstance(node, nodes.Name) and node.text != "pi" and self.find(node.text, scope) is None
-
-    def _expects(self, value: Dense, name: str, other: nodes.Expr, scope: Scope) -> Expected | None:
-        while isinstance(value, Term) and value.op == "choice":
-            value = value.operands[-1]
-        if isinstance(value, Var):
-            return None if value.domain.is_real else Expected(name, value.domain)
-        if isinstance(other, nodes.Name) and other.text in self.labels and self._has_label(other, scope):
-            return Expected(name, None)
-        return None
-
     def _index(self, node: nodes.Index, scope: Scope, expected: Expected | None) -> Value:
         array = self._nested(node.array, scope)
         if element := written_element(array, node.subscripts):
@@ -405,18 +282,6 @@ def _is_label(item: nodes.Expr) -> bool:
     return type(item) is nodes.Name or (type(item) is nodes.Literal and type(item.value) is str)
 
 
-def _settles(condition: Dense) -> bool | None:
-    """The truth of a single known condition; None for one that waits for variables or is an array."""
-    if not isinstance(condition, Const) or condition.shape:
-        return None
-    return bool(shared(truth(condition.numbers, None)))
-
-
-def ambiguous(node: nodes.Name, owner: str) -> Problem:
-    message = f"{node.text} is both a state of {owner} and a declared name"
-    return Problem(message, f'write "{node.text}" for the state, or choose another name', node.span)
-
-
 _RULES: dict[type, Callable[..., Value]] = {
     nodes.Literal: Evaluator._literal,
     nodes.Name: Evaluator._name,
@@ -425,9 +290,9 @@ _RULES: dict[type, Callable[..., Value]] = {
     nodes.Unary: Evaluator._unary,
     nodes.Arithmetic: Evaluator._arithmetic,
     nodes.Interval: Evaluator._interval,
-    nodes.Choice: Evaluator._choice,
-    nodes.Logic: Evaluator._logic,
-    nodes.Comparison: Evaluator._comparison,
+    nodes.Choice: conditions.choice,
+    nodes.Logic: conditions.logic,
+    nodes.Comparison: conditions.comparison,
     nodes.Index: Evaluator._index,
     nodes.Call: Evaluator._call,
     nodes.Comprehension: comprehension,

@@ -1,7 +1,7 @@
 """The turns of the enclosing loops, all held at once, and the names in force."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from bpdsl.arrays import Array, Bools, Ints, ranges, starts
 from bpdsl.compiler.problems import Problem, reserve
 from bpdsl.compiler.rearrange import Turns, dense, groups, merge, take
 from bpdsl.compiler.values import Dense, Lists, Split, Value, is_shared
-from bpdsl.ir import state_label
+from bpdsl.ir import Domain, state_label
+from bpdsl.syntax import Source, nodes
 
 Column = tuple[str, "Array | range"]  # a loop index, and what it shows for each item of its list
 
@@ -241,3 +242,23 @@ def bind(frame: Frame, value: Value) -> Binding:
     binding = Binding(frame)
     frame.cache[binding] = value
     return binding
+
+
+class Expected(NamedTuple):
+    """The variable, or the axis, whose states may be written as bare labels here."""
+
+    name: str
+    domain: Domain | None  # None in a set, where every bare name is a label
+
+
+class Evaluates(Protocol):
+    """What loops and conditions need of the evaluator, which in turn calls on them."""
+
+    source: Source
+    labels: set[str]
+
+    def find(self, name: str, scope: Scope) -> Any: ...
+
+    def value(self, node: nodes.Expr, scope: Scope, expected: Expected | None = None) -> Value: ...
+
+    def array(self, node: nodes.Expr, scope: Scope, expected: Expected | None = None) -> Dense: ...

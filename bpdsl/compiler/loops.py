@@ -1,29 +1,19 @@
 """Entering loops and conditions, for statements and comprehensions alike."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from bpdsl.arrays import Array, Bools, Ints, ranges, starts
-from bpdsl.compiler.frames import Column, Frame, Origin, Scope, bind
+from bpdsl.compiler.frames import Column, Evaluates, Expected, Frame, Origin, Scope, bind
 from bpdsl.compiler.functions import list_of
 from bpdsl.compiler.indexing import Path, unpacked
 from bpdsl.compiler.operators import truth
 from bpdsl.compiler.problems import Problem, reserve_list
 from bpdsl.compiler.rearrange import as_lists, merge, take
-from bpdsl.compiler.values import Const, Dense, Lists, Value, scalar
-from bpdsl.syntax import Source, nodes
-
-
-class Evaluates(Protocol):
-    """What loops need of the evaluator, which in turn enters the loops of comprehensions."""
-
-    source: Source
-
-    def value(self, node: nodes.Expr, scope: Scope, expected: Any = None) -> Value: ...
-
-    def array(self, node: nodes.Expr, scope: Scope, expected: Any = None) -> Dense: ...
+from bpdsl.compiler.values import Const, Lists, Value, scalar
+from bpdsl.syntax import nodes
 
 
 def pattern_paths(pattern: nodes.Pattern, path: Path = ()) -> Iterator[tuple[nodes.Name, Path]]:
@@ -127,11 +117,15 @@ def _column(name: str, value: Value, count: int) -> Column:
     return name, shown
 
 
-def comprehension(evaluator: Evaluates, node: nodes.Comprehension, scope: Scope, expected: Any) -> Value:
+def comprehension(
+    evaluator: Evaluates, node: nodes.Comprehension, scope: Scope, expected: Expected | None
+) -> Value:
     return scope.frame.once_if_shared(lambda frame: _collect(evaluator, node, scope.within(frame), expected))
 
 
-def _collect(evaluator: Evaluates, node: nodes.Comprehension, scope: Scope, expected: Any) -> Value:
+def _collect(
+    evaluator: Evaluates, node: nodes.Comprehension, scope: Scope, expected: Expected | None
+) -> Value:
     """The list, in each turn of `scope`, of the item in the turns that the clauses lead to."""
     outer, inner = scope.frame, scope
     owner: Value = Const(np.arange(outer.count))

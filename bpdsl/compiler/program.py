@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from bpdsl.compiler.declarations import Compilation
 from bpdsl.compiler.evaluator import Evaluator
 from bpdsl.compiler.inputs import ReadData, model_path, read_file, to_value
 from bpdsl.compiler.problems import MEMORY, Problem
-from bpdsl.compiler.rows import NotByRows, RowFactors, divide, lower_varying
 from bpdsl.compiler.scaled import rearranged
 from bpdsl.compiler.values import DEEPEST_TREE, Const, Value, too_deep
 from bpdsl.errors import BpdslError, DataError, LimitError, did_you_mean, listing
 from bpdsl.ir import FactorGraph
 from bpdsl.syntax import Source, nodes, parse
+
+if TYPE_CHECKING:
+    from bpdsl.compiler.rows import RowFactors
 
 Result = TypeVar("Result")
 
@@ -80,7 +82,7 @@ class Program:
         with _collector_paused(self._setting.source):
             return Program(self._setting, self._statements, data, self)
 
-    def lower_rows(self, rows: Mapping[str, Array]) -> RowFactors | None:
+    def lower_rows(self, rows: Mapping[str, Array]) -> "RowFactors | None":
         """What a batch of data, the row being each array's first axis, adds to a graph that all rows share.
 
         None where the rows need a graph each, or where some row is bad: `with_data` then tells which.
@@ -88,6 +90,8 @@ class Program:
         self._require_declared(rows)
         if self.graph.variables.has_reals:
             return None
+        from bpdsl.compiler.rows import NotByRows
+
         with suppress(NotByRows, BpdslError):
             return self._guarded(lambda: self._lower_rows(rows))
         return None
@@ -101,7 +105,9 @@ class Program:
             return None if statements is None else Program(self._setting, statements, row, self).graph
         return None
 
-    def _lower_rows(self, rows: Mapping[str, Array]) -> RowFactors | None:
+    def _lower_rows(self, rows: Mapping[str, Array]) -> "RowFactors | None":
+        from bpdsl.compiler.rows import NotByRows, divide, lower_varying
+
         data: dict[str, Const] = {}
         for name, given in rows.items():
             value = to_value(given)

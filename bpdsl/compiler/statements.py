@@ -10,8 +10,8 @@ from bpdsl import limits
 from bpdsl.compiler import loops, terms
 from bpdsl.compiler.builder import Builder
 from bpdsl.compiler.distributions import declared_name, draw, lowering_for
-from bpdsl.compiler.evaluator import Evaluator, Expected
-from bpdsl.compiler.frames import Binding, Scope
+from bpdsl.compiler.evaluator import Evaluator
+from bpdsl.compiler.frames import Binding, Expected, Scope
 from bpdsl.compiler.keyed import keyed_table
 from bpdsl.compiler.lowering import Lowering
 from bpdsl.compiler.operators import MISSING_HINT, is_missing, numeric

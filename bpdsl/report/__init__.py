@@ -15,8 +15,8 @@ _MODULES = {
     "uai": "uai",
     "npz": "npz",
     "parquet": "parquet",
-    "png": "picture",
-    "svg": "picture",
+    "png": "pictures.files",
+    "svg": "pictures.files",
     "html": "html.page",
 }
 

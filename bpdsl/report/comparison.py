@@ -1,15 +1,14 @@
 """Methods side by side."""
 
-import csv
-import io
 from typing import Any
 
-from bpdsl.errors import BpdslError
 from bpdsl.inference.results import Comparison, Trial
+from bpdsl.report.csv_format import row_text
+from bpdsl.report.frames import import_pandas
 from bpdsl.report.json_format import dumps, members, write_collection
 from bpdsl.report.layout import aligned
 from bpdsl.report.output import Output
-from bpdsl.report.summary import finite, log_text
+from bpdsl.report.summary import finite, log_text, plain_values
 
 _HEADER = ("method", "seconds", "answer", "iterations", "log Z", "", "mean distance", "largest")
 
@@ -22,13 +21,9 @@ def write_comparison(comparison: Comparison, format: str, output: Output) -> Non
         write_collection(output, ',\n  "methods": [', map(dumps, _records(comparison)), "]")
         output.write("\n}\n")
     else:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow([*Trial._fields, "reference"])
+        output.write(row_text([*Trial._fields, "reference"]))
         for record in _records(comparison):
-            cells = (str(cell).lower() if isinstance(cell, bool) else cell for cell in record.values())
-            writer.writerow([*cells, comparison.reference])
-        output.write(text.getvalue())
+            output.write(row_text([*record.values(), comparison.reference]))
 
 
 def lines(comparison: Comparison) -> list[str]:
@@ -43,19 +38,11 @@ def lines(comparison: Comparison) -> list[str]:
 
 
 def to_pandas(comparison: Comparison) -> Any:
-    try:
-        import pandas
-    except ImportError:
-        raise BpdslError("to_pandas needs pandas: run pip install pandas") from None
-    return pandas.DataFrame(_records(comparison))
+    return import_pandas().DataFrame(_records(comparison))
 
 
 def _records(comparison: Comparison) -> list[dict[str, Any]]:
-    def plain(value: Any) -> Any:
-        value = value.item() if hasattr(value, "item") else value
-        return finite(value) if isinstance(value, float) else value
-
-    return [{name: plain(value) for name, value in trial._asdict().items()} for trial in comparison.trials]
+    return [plain_values(trial._asdict()) for trial in comparison.trials]
 
 
 def _row(trial: Trial) -> tuple[str, ...]:

@@ -26,6 +26,17 @@ def cell(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
+def row_text(values: Iterable[object]) -> str:
+    """One line of a small table, from text, numbers, truth values and None."""
+    return ",".join(map(_value_cell, values)) + "\n"
+
+
+def _value_cell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else cell(f"{value:.15g}" if isinstance(value, float) else str(value))
+
+
 def _cells(texts: list[str]) -> Iterable[str]:
     """`cell` of each, with a short cut for the usual many names such as `x[3,4]`."""
     together = "\0" + "\0".join(texts)

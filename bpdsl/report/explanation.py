@@ -8,7 +8,7 @@ from bpdsl.ir import FactorGraph
 from bpdsl.limits import format_size
 from bpdsl.report.layout import BRIEF_LINES, aligned, left_out
 from bpdsl.report.output import Output
-from bpdsl.report.summary import finite
+from bpdsl.report.summary import finite, plain_values
 
 
 def write_text(about: Explanation, graph: FactorGraph | None, plan: bool, output: Output) -> None:
@@ -56,7 +56,8 @@ def _write_plan(steps: Sequence[PlanStep], output: Output) -> None:
 def write_json(about: Explanation, graph: FactorGraph | None, plan: bool, output: Output) -> None:
     from bpdsl.report.json_format import dumps, members, write_collection
 
-    facts = {key: _plain(value) for key, value in about._asdict().items() if key != "steps"}
+    facts = plain_values(about._asdict())
+    del facts["steps"]
     output.write("{\n" + members(facts))
     if plan:
         steps = (dumps(step._asdict() | {"entries": finite(step.entries)}) for step in about.steps)
@@ -67,8 +68,3 @@ def write_json(about: Explanation, graph: FactorGraph | None, plan: bool, output
         write_collection(output, ',\n  "groups": [', map(dumps, variable_records(graph)), "]")
         write_collection(output, ',\n  "blocks": [', map(dumps, block_records(graph)), "]")
     output.write("\n}\n")
-
-
-def _plain(value: object) -> object:
-    value = value.item() if hasattr(value, "item") else value
-    return finite(value) if isinstance(value, float) else value

@@ -18,11 +18,16 @@ def sheets_of(result: Result) -> Iterator[Sheet]:
     return result_sheets(result, ranked=isinstance(result, Assignment) and len(result.solutions) > 1)
 
 
-def to_pandas(result: Result) -> Any:
+def import_pandas() -> Any:
     try:
         import pandas
     except ImportError:
         raise BpdslError("to_pandas needs pandas: run pip install pandas") from None
+    return pandas
+
+
+def to_pandas(result: Result) -> Any:
+    pandas = import_pandas()
     sheets = list(sheets_of(result))
     filled = [sheet for sheet in sheets if len(sheet[0].values)] or sheets
     pieces = [pandas.concat([_frame(pandas, columns) for columns in sheet], axis=1) for sheet in filled]

@@ -13,7 +13,7 @@ from bpdsl.inference.results import Assignment, Result, Samples
 from bpdsl.ir import Queries
 from bpdsl.report.frames import sheets_of
 from bpdsl.report.html.elements import element, figure, some_of, table
-from bpdsl.report.picture import encoded
+from bpdsl.report.pictures.files import encoded
 from bpdsl.report.pictures.models import NO_CENTRE, draw_model, usual_view
 from bpdsl.report.pictures.results import result_page
 from bpdsl.report.pictures.scene import Scene

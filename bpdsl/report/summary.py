@@ -12,6 +12,12 @@ def finite(value: Any) -> float | None:
     return float(value) + 0.0 if value is not None and math.isfinite(value) else None
 
 
+def plain_values(record: dict[str, Any]) -> dict[str, Any]:
+    """With Python's scalars for NumPy's, and None for a number that is not finite."""
+    values = {key: value.item() if hasattr(value, "item") else value for key, value in record.items()}
+    return {key: finite(value) if isinstance(value, float) else value for key, value in values.items()}
+
+
 def log_text(value: float) -> str:
     """Seven digits, and 0 for what differs from it only by rounding."""
     return f"{round(float(value), 12) + 0.0:.7g}"

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+import bpdsl
 from bpdsl.compiler import compile_source
 from bpdsl.errors import ImpossibleEvidence, LimitError, ModelError
 from bpdsl.ir import ExpressionBlock, GaussianBlock, IntervalBlock, JointQuery
@@ -293,3 +294,9 @@ def test_impossible_evidence(source, words):
 def test_limits():
     assert "2^28" in error_of("var w[40], a : real; var on[40] : bool\na ~ normal(on @ w, 1)", LimitError)
     assert "2^28" in error_of("var w[20000] : real\nquery P(w)", LimitError)
+
+
+def test_statements_without_a_name_get_distinct_ones():
+    source = "var x[3] : real\nfor k in range(2) { x[k + 1] - x[k] ~ normal(0, 1); sin(x[k]) ~ normal(0, 1) }"
+    labels = [label for block in bpdsl.compile(source).graph.real_blocks for label in block.labels()]
+    assert labels == ["normal[0]", "normal[1]", "normal_2[0]", "normal_2[1]"]

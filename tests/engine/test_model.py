@@ -156,3 +156,23 @@ def test_a_deep_tree_with_vanishing_likelihoods(method):
     post = model.infer(method=method)
     np.testing.assert_allclose(post["x"].probs, np.eye(3)[truth], rtol=1e-9)
     assert post.log_z == pytest.approx(table[tuple(truth[edges].T)].sum())
+
+
+@pytest.mark.parametrize("query", ["infer_batch", "map_batch"])
+def test_a_batch_names_a_mistaken_keyword(query):
+    ask = getattr(bpdsl.compile(WEATHER), query)
+    with pytest.raises(bpdsl.UsageError, match="evidence as the first argument"):
+        ask(evidence={"late": [True]})
+    with pytest.raises(bpdsl.UsageError, match="unknown option row"):
+        ask(row={"late": [True]})
+
+
+def test_explain_takes_other_data():
+    model = bpdsl.compile("data n = 2; var x[n] : bool")
+    assert model.explain(data={"n": 5}).variables == 5
+
+
+def test_the_class_of_each_answer_is_exported():
+    model = bpdsl.compile(WEATHER)
+    answers = model.compare(methods="bp"), model.explain(), model.infer().joint("late", "sky[1]")
+    assert tuple(map(type, answers)) == (bpdsl.Comparison, bpdsl.Explanation, bpdsl.Joint)

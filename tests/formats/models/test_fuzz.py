@@ -1,4 +1,7 @@
-"""A mutation of a valid file gives a sound model, or an error with the file and the line."""
+"""A mutation of a valid file gives a sound model, or an error with the file and the line.
+
+For a long run, set BPDSL_FUZZ_ROUNDS=25000.
+"""
 
 import os
 import random
