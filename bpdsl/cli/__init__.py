@@ -81,6 +81,7 @@ def most_probable(**given: Any) -> int:
     options.method("sample"),
     options.RUNNING,
     options.SAMPLERS,
+    options.ITERATION,
     options.output("sample"),
 )
 def sample(**given: Any) -> int:
@@ -97,7 +98,12 @@ def sample(**given: Any) -> int:
 
 @main.command()
 @options.declare(
-    options.CHECKING, options.QUESTION, options.method("run"), options.RESOURCES, options.output("check")
+    options.CHECKING,
+    options.QUESTION,
+    options.method("run"),
+    options.RESOURCES,
+    options.ITERATION,
+    options.output("check"),
 )
 def check(**given: Any) -> int:
     """Sizes, width, memory, and the method that run would pick.

@@ -13,6 +13,7 @@ from bpdsl.compiler.scaled import ONE, Numbers, Scaled, as_scaled, linear
 from bpdsl.compiler.values import Bounds, extremes
 from bpdsl.ir import Missing
 from bpdsl.ir.domain import MISSING_MARKS, TRUTH_WORDS
+from bpdsl.ir.expressions import wrap
 
 Kernel = Callable[..., Numbers]  # takes where its result is live, then its operands
 
@@ -231,10 +232,6 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
 
 
-def _wrap(angle: Array) -> Array:
-    return np.where((angle > -np.pi) & (angle <= np.pi), angle, np.pi - (np.pi - angle) % (2 * np.pi))
-
-
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": np.sqrt,
     "abs": np.abs,
@@ -244,7 +241,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "atan2": np.arctan2,
     "sigmoid": _sigmoid,
-    "wrap": _wrap,
+    "wrap": wrap,
     "negative": np.negative,
     "positive": np.positive,
 }

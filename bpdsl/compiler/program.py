@@ -106,7 +106,7 @@ class Program:
         return None
 
     def _lower_rows(self, rows: Mapping[str, Array]) -> "RowFactors | None":
-        from bpdsl.compiler.rows import NotByRows, divide, lower_varying
+        from bpdsl.compiler.rows import NotByRows, divide_statements, lower_varying
 
         data: dict[str, Const] = {}
         for name, given in rows.items():
@@ -120,7 +120,7 @@ class Program:
         names = frozenset(data)
         if names not in self._by_rows:
             try:
-                fixed, varying = divide(self._statements, names)
+                fixed, varying = divide_statements(self._statements, names)
                 self._by_rows.setdefault(names, (*self._compile(fixed), varying))
             except NotByRows:
                 self._by_rows[names] = None

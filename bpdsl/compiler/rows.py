@@ -41,7 +41,7 @@ class Division(NamedTuple):
     varying: nodes.Block
 
 
-def divide(block: nodes.Block, names: Iterable[str]) -> Division:
+def divide_statements(block: nodes.Block, names: Iterable[str]) -> Division:
     return _divide(block, dict.fromkeys(names, True), top=True)
 
 

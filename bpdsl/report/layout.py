@@ -6,7 +6,7 @@ from itertools import repeat
 
 import numpy as np
 
-from bpdsl.arrays import Array, Floats
+from bpdsl.arrays import Array, Floats, Ints
 from bpdsl.report.printable import one_line
 
 BRIEF_LINES = 300
@@ -41,6 +41,11 @@ def _probability_text(key: int) -> str:
         return ("0", "1", "undefined")[key] if key < 3 else f"{key / 10_000:.4f}"
     places, tenths = divmod(key - _SMALL, 100)
     return f"1.0e-{places - 1:02}" if tenths == 90 else f"{1 + tenths / 10:.1f}e-{places:02}"
+
+
+def likeliest(probs: Floats, most: int) -> Ints:
+    """Which states to show where there is room for only so many, in their own order."""
+    return np.sort(np.argsort(-probs, kind="stable")[:most])
 
 
 def padded(column: Sequence[str]) -> list[str]:

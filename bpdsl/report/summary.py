@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bpdsl.inference.results import Assignment, Joint, Posterior, RealJoint, Result
+from bpdsl.report.layout import count_of
 
 
 def finite(value: Any) -> float | None:
@@ -64,7 +65,7 @@ def closing_line(result: Result) -> str:
     parts = [about["method"], "exact" if about["exact"] else "approximate"]
     count, reason = about["iterations"], about["stop_reason"]
     if count is not None and not (about["exact"] and about["converged"]):
-        iterations = f"{count:,} iteration{'s' * (count != 1)}"
+        iterations = count_of(count, "iteration")
         why = "" if reason == "done" or reason.startswith("converged") else f" ({reason})"
         outcome = {True: "converged after", False: "not converged after", None: "stopped after"}
         verdict = outcome[None if reason == "satisfied" else about["converged"]]

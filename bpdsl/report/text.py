@@ -9,7 +9,7 @@ import numpy as np
 from bpdsl.arrays import Array, Floats, starts
 from bpdsl.inference.results import Assignment, Joint, Posterior, RealJoint, Result
 from bpdsl.report.digits import number_texts
-from bpdsl.report.layout import BRIEF_LINES, aligned, left_out, padded, probabilities, woven
+from bpdsl.report.layout import BRIEF_LINES, aligned, left_out, likeliest, padded, probabilities, woven
 from bpdsl.report.listing import Listing, listings, objects
 from bpdsl.report.output import Output, Page
 from bpdsl.report.printable import one_line
@@ -138,10 +138,9 @@ def _likeliest(listing: Listing, probs: Floats) -> tuple[list[str], Floats]:
     kept = []
     for domain, own in zip(listing.domains, np.split(probs, starts(listing.sizes)[1:-1]), strict=True):
         if domain.size > _MANY_STATES:
-            order = np.argsort(-own, kind="stable")
-            best = np.sort(order[:_LIKELIEST])
+            best = likeliest(own, _LIKELIEST)
             states += [*(domain.labels[code] for code in best), f"({domain.size - _LIKELIEST:,} others)"]
-            kept += [own[best], own[order[_LIKELIEST:]].sum(keepdims=True)]
+            kept += [own[best], np.delete(own, best).sum(keepdims=True)]
         else:
             states += domain.labels
             kept.append(own)

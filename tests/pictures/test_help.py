@@ -55,3 +55,11 @@ def test_the_help_offers_just_the_methods_that_serve(bpdsl, command):
     assert set(REAL_METHODS) < set(offered)
     for method in set(METHODS) - set(REAL_METHODS):
         bpdsl(f"{command} lawn.fg --method {method}", 0 if method in offered else 2)
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_start_chooses_the_mode_that_sample_draws_from(bpdsl, sign):
+    start = f"""--method linearised --init '{{"north": {3 * sign}}}'"""
+    rows = bpdsl(f"sample {EXAMPLES / 'ranges.fg'} -n 5 -q north --seed 0 {start}").stdout.split()[1:]
+    assert len(rows) == 5 and all(sign * float(row.split(",")[0]) > 0 for row in rows)
+    assert "linearised" in bpdsl(f"check {EXAMPLES / 'ranges.fg'} {start}").stdout

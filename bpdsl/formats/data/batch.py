@@ -11,7 +11,7 @@ import numpy as np
 from bpdsl.errors import DataError, EvidenceError, listing
 from bpdsl.formats.data.batch_sources import Delimited, Lines, Slab, as_values, open_source
 from bpdsl.formats.data.cells import from_values, values_of
-from bpdsl.formats.data.common import fold, pick
+from bpdsl.formats.data.common import loose_name, pick
 from bpdsl.formats.data.names import Names, Target, respell
 from bpdsl.formats.files import FilePath
 from bpdsl.ir import Domain, Variables, state_label
@@ -92,9 +92,9 @@ class Batch:
         from difflib import get_close_matches
 
         given = {target.name.partition("[")[0] for target in self._inputs.values()}
-        lacking = {fold(name): name for name in self._known if name not in given}
+        lacking = {loose_name(name): name for name in self._known if name not in given}
         for column in self._unknown[:20]:
-            for nearest in get_close_matches(fold(column)[:100], lacking, n=1, cutoff=0.75):
+            for nearest in get_close_matches(loose_name(column)[:100], lacking, n=1, cutoff=0.75):
                 yield column, lacking[nearest]
 
     def _split(self, keep: Sequence[str]) -> Iterator[str]:

@@ -38,7 +38,7 @@ def decoding(path: str, kind: str) -> Iterator[None]:
         raise DataError(f"this is not a valid {kind} file: {cause}", Location(path)) from None
 
 
-def fold(name: str) -> str:
+def loose_name(name: str) -> str:
     """A name without what people vary: letter case, spaces, and the way that accents are encoded."""
     if not name.isascii():
         from unicodedata import normalize
@@ -51,7 +51,7 @@ def pick(wanted: str, names: Iterable[str], what: str, place: Location) -> int:
     """The position of the one name that `wanted` means: its exact spelling, or else a loose one."""
     names = [name.strip() for name in names]
     found = [at for at, name in enumerate(names) if name == wanted.strip()]
-    found = found or [at for at, name in enumerate(names) if fold(name) == fold(wanted)]
+    found = found or [at for at, name in enumerate(names) if loose_name(name) == loose_name(wanted)]
     if len(found) > 1:
         raise DataError(f'{len(found)} {what}s could be "{wanted}"', place, "give them different names")
     if not found:

@@ -11,7 +11,7 @@ import numpy as np
 from bpdsl.arrays import Array, Ints
 from bpdsl.errors import DataError
 from bpdsl.formats.data.cells import is_label, is_number, to_array
-from bpdsl.formats.data.common import fold, pick, whole_text
+from bpdsl.formats.data.common import loose_name, pick, whole_text
 from bpdsl.formats.data.table import (
     BYTES_PER_CELL,
     COMMENT_LINE,
@@ -32,9 +32,9 @@ _NOT_PLAIN = re.compile(r"[^-+0-9.eE,\t\n ]")
 
 def read(path: str, column: str | None, memory: int | None) -> Array:
     text = whole_text(path, memory).rstrip("\n")
-    wanted = None if column is None else fold(column)
+    wanted = None if column is None else loose_name(column)
     require_room_for_rows(path, text, _BYTES_PER_PLAIN_CELL, memory)
-    table = Table.of_text(path, text, None if wanted is None else lambda cell: fold(cell) == wanted)
+    table = Table.of_text(path, text, None if wanted is None else lambda cell: loose_name(cell) == wanted)
     if column is None:
         _refuse_split_decimals(table, text)
         plain = _plain_matrix(table, text)
@@ -143,7 +143,7 @@ def _refuse_units_and_totals(body: _Body) -> None:
     over_numbers = (is_label(top) and all(map(is_number, below)) for top, *below in columns)
     if len(others) > 1 and not any(map(is_number, first)) and any(over_numbers):
         at, kind = body.at[0], "units, or a second header"
-    elif others and fold(body.rows[-1][0]).strip(":") in ("total", "totals", "grandtotal"):
+    elif others and loose_name(body.rows[-1][0]).strip(":") in ("total", "totals", "grandtotal"):
         at, kind = body.at[-1], "totals"
     else:
         return

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from bpdsl.errors import DataError, EvidenceError, Location, did_you_mean
 from bpdsl.formats.data.cells import UNCLEAR_HINT
-from bpdsl.formats.data.common import WholeNumbers, fold, whole_text
+from bpdsl.formats.data.common import WholeNumbers, loose_name, whole_text
 from bpdsl.formats.data.names import Names, respell
 from bpdsl.formats.data.table import BYTES_PER_CELL, QUOTED, Row, Table, filled, require_room_for_rows
 from bpdsl.formats.files import extension
@@ -114,7 +114,7 @@ def _from_table(path: str, names: Names, memory: int | None) -> _Entries:
     # A title holds no known name and only one cell, so it cannot be a misspelt `name,state` row.
     starts = (at for at, (_, row) in enumerate(rows) if filled(row) > 1 or row[0] in names)
     (top, header), *others = rows = rows[next(starts, 0) :]
-    headings = [fold(cell) for cell in header]
+    headings = [loose_name(cell) for cell in header]
     name_at = [at for at, cell in enumerate(headings) if cell in _NAME_HEADINGS and header[at] not in names]
     state_at = [at for at, cell in enumerate(headings) if cell in _STATE_HEADINGS]
     if len(name_at) == len(state_at) == 1:  # in any order, and among other columns

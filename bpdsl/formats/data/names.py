@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bpdsl.errors import EvidenceError, listing
 from bpdsl.formats.data.cells import Spellings
-from bpdsl.formats.data.common import fold
+from bpdsl.formats.data.common import loose_name
 from bpdsl.ir import Domain, Variables
 
 
@@ -54,13 +54,13 @@ class Names:
         for name in (text, text.strip(), _unguarded(text)):
             if name in self._variables or name in self._data:
                 return [name]
-        return self._by_fold.get(fold(text), [])
+        return self._by_loose_name.get(loose_name(text), [])
 
     @cached_property
-    def _by_fold(self) -> dict[str, list[str]]:
+    def _by_loose_name(self) -> dict[str, list[str]]:
         names: dict[str, list[str]] = {}
         for name in (*self._variables.names, *self._data):
-            names.setdefault(fold(name), []).append(name)
+            names.setdefault(loose_name(name), []).append(name)
         return names
 
 

@@ -12,7 +12,7 @@ from bpdsl.inference.case import Case
 from bpdsl.inference.results import Message, Result
 from bpdsl.inference.trace import trace_names
 from bpdsl.report.html.elements import element, figure
-from bpdsl.report.layout import probabilities
+from bpdsl.report.layout import likeliest, probabilities
 from bpdsl.report.pictures.models import draw_model
 from bpdsl.report.pictures.scene import legible, shortened
 
@@ -83,7 +83,7 @@ def _likeliest(trace: Sequence[Message]) -> Iterator[tuple[Message, list[int], l
     """Each message with the states that are shown, and their probabilities as text."""
     for first in range(0, len(trace), _AT_A_TIME):
         some = trace[first : first + _AT_A_TIME]
-        kept = [sorted(np.argsort(-each.probs, kind="stable")[:_MOST_STATES].tolist()) for each in some]
+        kept = [likeliest(each.probs, _MOST_STATES).tolist() for each in some]
         shown = np.concatenate([each.probs[codes] for each, codes in zip(some, kept, strict=True)])
         numbers = iter(probabilities(shown))
         for message, codes in zip(some, kept, strict=True):

@@ -9,7 +9,7 @@ from bpdsl.arrays import Floats, Ints
 from bpdsl.errors import UsageError
 from bpdsl.inference.results import Assignment, Joint, Particles, Posterior, RealJoint, Result, Samples
 from bpdsl.ir import Domain, VariableGroup
-from bpdsl.report.layout import count_of
+from bpdsl.report.layout import count_of, likeliest
 from bpdsl.report.listing import element_names
 from bpdsl.report.pictures import axes, bars, series
 from bpdsl.report.pictures import scene as ink
@@ -225,8 +225,7 @@ def _marginal_card(result: Result, name: str, domain: Domain, variable: Ints) ->
 def _likeliest(probs: Floats, most: int, noun: str) -> tuple[Ints, str]:
     if len(probs) <= most:
         return np.arange(len(probs)), ""
-    kept = np.sort(np.argsort(-probs, kind="stable")[:most])
-    return kept, f"the {most} likeliest of {count_of(len(probs), noun)}"
+    return likeliest(probs, most), f"the {most} likeliest of {count_of(len(probs), noun)}"
 
 
 def _joint_card(joint: Joint | RealJoint) -> Card:
