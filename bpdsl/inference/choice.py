@@ -45,7 +45,8 @@ def choose(engine: Engine, case: Case, task: Task, options: Options, needs_clust
     if method == "bp" or options.trace:
         if needs_clusters and not (task.sampled and _is_pair_forest(engine, options)):
             raise UsageError(
-                f"{needs_clusters} needs an exact method, not bp" + " or a trace" * options.trace
+                f"{needs_clusters} needs an exact method, not bp" + " or a trace" * options.trace,
+                hint="gibbs and importance draw approximate samples" if task.sampled else None,
             )
         if method == "exact" and engine.forest is None:
             raise UsageError("a trace shows belief propagation, which is not exact on this loopy graph")

@@ -15,6 +15,7 @@ from bpdsl.inference.results import Comparison, Posterior, Trial
 from bpdsl.inference.wide.estimates import hellinger
 
 _REFERENCE_SAMPLES = {"importance": 10**6, "gibbs": 10**5, "particles": 10**5}
+_SAMPLES_IN_TIME = 10**6  # or a tiny model would be sampled for all of a time limit
 _MOST_DRAWN = 2e8  # states in the long run
 _WORTH_REPEATING = 1.5  # seconds; a quicker run may have been mostly the loading of kernels
 
@@ -34,6 +35,8 @@ def compare(question: Question, methods: Sequence[str] | None, options: Options)
     trials = []
     for index, method in enumerate(methods):
         own = options.within(1 / (len(methods) - index))._replace(method=method)
+        if method == "importance" and own.samples is None and own.time_limit is not None:
+            own = own._replace(samples=_SAMPLES_IN_TIME)
         try:
             parse_options({name: getattr(own, name) for name in ("method", "backend", "device", "order")})
             seconds, post = _timed(question.answer, own)

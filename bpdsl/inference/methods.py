@@ -37,6 +37,6 @@ def by_name(method: str, task: str) -> Any:
     if method not in _MODULES["infer"]:
         return None
     if method not in _MODULES[task]:
-        hint = f"use auto, exact, {listing(_MODULES[task])}"
+        hint = f"use auto, an exact method, {'bp, ' * (task == 'best')}{listing(_MODULES[task])}"
         raise UsageError(f"the method {method} does not serve {_COMMANDS[task]}", hint=hint)
     return getattr(import_module(f"bpdsl.inference.{_MODULES[task][method]}"), task)

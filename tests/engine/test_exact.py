@@ -205,7 +205,7 @@ def test_a_separated_part_does_not_cost_a_query_its_exactness(side, kind):
     post = model.infer(query="y[1]")
     assert (post.exact, post.log_z_kind) == (True, kind)
     assert post["y[1]"].p(1) == pytest.approx((np.e**4 + 1) / (np.e**4 + 3))
-    assert post.log_z == pytest.approx(model.infer().log_z)
+    assert post.log_z == pytest.approx(model.infer(method="exact" if kind == "exact" else "bp").log_z)
     with pytest.raises(bpdsl.ImpossibleEvidence):
         model.infer(query="y[1]", likelihood={"x[0, 0]": [0, 0]})
 

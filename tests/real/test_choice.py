@@ -110,3 +110,8 @@ def test_samples_repeat_only_with_a_seed():
     model = bpdsl.compile(COIN, {"k": [1, 0, 1]})
     first, second, third, fourth = (model.sample(5, seed=seed)["p"] for seed in (None, None, 3, 3))
     assert not np.array_equal(first, second) and np.array_equal(third, fourth)
+
+
+def test_particles_that_run_away_are_stopped():
+    with pytest.raises(bpdsl.BpdslError, match=r"a has no prior|nothing anchors a"):
+        bpdsl.compile("var a : real\nfactor f = exp(a)").infer()

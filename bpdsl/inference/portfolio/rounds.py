@@ -17,7 +17,7 @@ from bpdsl.inference.wide.shrunk import Shrunk
 _PASSES = 80  # over a join graph, for which its share of a round should last
 _TOLERANCE = 1e-4
 _NEARLY_CONVERGED = 0.02
-_AGREEMENT = 1e-3  # the Hellinger distance within which two sizes of join graph agree on a variable
+_AGREEMENT = 1e-3  # Hellinger's distance between two join graphs: the mean, or with a time limit the largest
 _CONVINCING_SIZE = 500  # effective samples
 _FEWEST = 4  # effective samples that still beat a join graph which oscillates
 
@@ -41,12 +41,12 @@ class Rounds:
         found = propagate(shrunk, graph, self._options, budget, 0.5)
         if before is None or _standing(found) >= _standing(before):
             self._joined = found
-        self._agree = (
-            before is not None
-            and not (found.run.failed or before.run.failed)
-            and estimates.hellinger(found.probs, before.probs, shrunk.state_start).max(initial=0.0)
-            < _AGREEMENT
-        )
+        self._agree = False
+        if before is not None and not (found.run.failed or before.run.failed):
+            distances = estimates.hellinger(found.probs, before.probs, shrunk.state_start)
+            self._agree = (
+                not len(distances) or (distances.max() if budget.is_timed else distances.mean()) < _AGREEMENT
+            )
 
     def sample(self, budget: Budget) -> None:
         shrunk, part = self._shrunk, budget.share(0.45)

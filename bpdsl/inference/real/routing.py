@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bpdsl.errors import UsageError, listing
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.options import APPROXIMATE_METHODS, EXACT_METHODS, REAL_METHODS, Options
+from bpdsl.inference.options import APPROXIMATE_METHODS, EXACT_METHODS, ORDERS, REAL_METHODS, Options
 from bpdsl.inference.planning import TooCostly
 from bpdsl.inference.real.cholesky import plan_for
 from bpdsl.inference.real.conditioning import Conditioned, condition, has_steps
@@ -93,7 +93,7 @@ def _check(given: Conditioned, options: Options) -> None:
         raise UsageError(
             f"the method {options.method} is for discrete variables, and this model has real ones", hint=hint
         )
-    if options.trace or options.order != "auto":
+    if options.trace or options.order not in ORDERS:
         raise UsageError(
             f"{'trace' if options.trace else 'order'} is for discrete variables, and this model has real ones"
         )

@@ -12,7 +12,7 @@ from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.particles.factors import Factors
 from bpdsl.inference.real.particles.moves import ISLANDS, whole_islands
-from bpdsl.inference.real.particles.population import NoPosterior, Population
+from bpdsl.inference.real.particles.population import Population
 from bpdsl.inference.real.particles.search import climb
 from bpdsl.inference.real.particles.stages import Stages
 from bpdsl.inference.real.starts import given_start
@@ -117,7 +117,7 @@ def _simulate(graph: FactorGraph, case: Case, options: Options, least: int = 0) 
 def _judged(population: Population) -> _Outcome:
     """The effective size is that of independent draws whose means would vary as the islands' do."""
     state, factors = population.state, population.factors
-    _require_confined(population)
+    population.require_confined(0.5)
     count, offsets = state.shape[1], factors.graph.variables.offsets
     discrete, reals = np.flatnonzero(~factors.is_real), np.flatnonzero(factors.is_real)
     cells = (offsets[discrete, None] + state[discrete].astype(np.int64)) * ISLANDS
@@ -147,17 +147,5 @@ def _judged(population: Population) -> _Outcome:
     shares = np.nan_to_num(np.exp(population.log_z - population.log_z.max()), nan=1.0)
     log_z_error = float(shares.std(ddof=1) / shares.mean()) / math.sqrt(ISLANDS)
     sampling = Sampling(count, effective, None, log_z_error, errors)
-    run = Run("particles", "numpy", False, not trouble, population.steps, trouble or "done", bool(trouble))
+    run = Run("particles", "numpy", False, None, population.steps, trouble or "done", bool(trouble))
     return _Outcome(population, run._replace(sampling=sampling), values)
-
-
-def _require_confined(population: Population) -> None:
-    """Particles as spread out as their guide say nothing of what lies beyond it."""
-    guide = population.stages.guide
-    distances = np.sqrt(np.square(population.state[guide.variables] - guide.centres[:, None]).mean(axis=1))
-    if not population.trouble and not (distances < guide.width / 2).all():
-        name = population.factors.graph.variables.label(int(guide.variables[distances.argmax()]))
-        raise NoPosterior(
-            f"{name} has no prior, and the other factors do not confine it: the posterior may not be proper",
-            hint="give it a distribution or a range, or start it near its value with init",
-        )

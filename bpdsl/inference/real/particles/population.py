@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpdsl.arrays import Floats, Ints
+from bpdsl.arrays import Bools, Floats, Ints
 from bpdsl.errors import LimitError
 from bpdsl.inference.case import impossible
 from bpdsl.inference.convergence import TIME_LIMIT
@@ -23,6 +23,7 @@ from bpdsl.limits import require_memory
 _EVEN_ENOUGH = 0.6  # the effective share of the particles after a step
 _MOST_SWEEPS = 12
 _EXCHANGES = 6
+_RUNAWAY = 10  # widths of the guide, from which particles will not come back
 _PROBES = 256  # points around the particles, at which the factors are checked to be defined
 
 
@@ -75,10 +76,10 @@ class Population:
             joining[ids], power[ids], penalty[ids] = False, 1.0, np.inf
         self._resample(log_weights, np.flatnonzero((stages.joins == stage) & ~joining))
         if len(ids := np.flatnonzero(joining)):
-            self._temper(ids, Mover(factors, live, stages.joins <= stage, self.random))
+            self._temper(stage, ids, Mover(factors, live, stages.joins <= stage, self.random))
         return _Snapshot(self.state[live], self._ancestors)
 
-    def _temper(self, ids: Ints, mover: Mover) -> None:
+    def _temper(self, stage: int, ids: Ints, mover: Mover) -> None:
         factors, (_, power, penalty), first_step = self.factors, self.target, self.steps
         exponent, reached = self.stages.exponent[ids], 0.0
         while reached < 1:
@@ -95,6 +96,21 @@ class Population:
             self._resample(np.where(scores == 0, 0.0, step * scores), ids)
             self.steps += 1
             self._mix(mover, min((self.steps - first_step) ** 2, _MOST_SWEEPS))
+            self.require_confined(_RUNAWAY, self.stages.first <= stage)
+
+    def require_confined(self, widths: float, is_drawn: "Bools | None" = None) -> None:
+        """Particles as spread out as their guide say nothing of what lies beyond it."""
+        guide = self.stages.guide
+        distances = np.sqrt(np.square(self.state[guide.variables] - guide.centres[:, None]).mean(axis=1))
+        if is_drawn is not None:
+            distances = np.where(is_drawn[guide.variables], distances, 0.0)
+        if not self.trouble and not (distances < widths * guide.width).all():
+            name = self.factors.graph.variables.label(int(guide.variables[distances.argmax()]))
+            raise NoPosterior(
+                f"{name} has no prior, and the other factors do not confine it: "
+                "the posterior may not be proper",
+                hint="give it a distribution or a range, or start it near its value with init",
+            )
 
     def _is_hurried(self, steps: int) -> bool:
         if steps >= self.options.max_iter:
