@@ -101,7 +101,7 @@ def sample(**given: Any) -> int:
     options.CHECKING,
     options.QUESTION,
     options.method("run"),
-    options.RESOURCES,
+    options.RUNNING,
     options.ITERATION,
     options.output("check"),
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from bpdsl.inference import choice
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
+from bpdsl.inference.methods import by_name
 from bpdsl.inference.options import OTHER_METHODS, Options
 from bpdsl.inference.planning import Plan, TooCostly, plan_exact
 from bpdsl.inference.results import Explanation, PlanStep
@@ -18,6 +19,7 @@ def explain(
 ) -> Explanation:
     graph, task = engine.graph, choice.marginal_task(engine, asked, True)
     options = options._replace(cluster=None)
+    by_name(options.method, "infer")  # refuses one that does not suit the model
     chosen = choice.choose(
         engine, case, task, options._replace(method="bp") if options.method in OTHER_METHODS else options
     )

@@ -37,7 +37,7 @@ def test_the_query_means_what_the_command_does_with_it(bpdsl):
 
 def test_a_command_has_the_options_that_it_uses(bpdsl):
     assert bpdsl("map ring.fg --method trw --max-cluster 8").stdout
-    for line in "check lawn.fg --cluster local", "check lawn.fg --seed 1", "sample lawn.fg -n 1 --weight 1":
+    for line in "draw lawn.fg -o a.svg --seed 1", "sample lawn.fg -n 1 --weight 1":
         assert "No such option" in bpdsl(line, 2).stderr
 
 

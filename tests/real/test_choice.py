@@ -115,3 +115,8 @@ def test_samples_repeat_only_with_a_seed():
 def test_particles_that_run_away_are_stopped():
     with pytest.raises(bpdsl.BpdslError, match=r"a has no prior|nothing anchors a"):
         bpdsl.compile("var a : real\nfactor f = exp(a)").infer()
+
+
+def test_evidence_on_the_flat_side_of_a_maximum_still_counts():
+    post = bpdsl.compile("var a : real\na ~ normal(-1, 1)\nmax(a, 0) ~ normal(2, 0.1)").infer()
+    assert post["a"].mean == pytest.approx((-1 + 200) / 101, abs=0.02)

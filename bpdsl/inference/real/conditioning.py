@@ -18,6 +18,8 @@ from bpdsl.ir.reals import ExpressionBlock, GaussianBlock, IntervalBlock, RealBl
 
 FIXED, LINEAR, CURVED = range(3)  # how a node depends on the free variables
 
+_FEW = 100  # real variables
+
 
 class Conditioned(NamedTuple):
     """Arrays are over all variables. Scopes still hold observed reals, whose values are in `point`."""
@@ -176,7 +178,11 @@ def _rebuilt(block: ExpressionBlock, scope: Ints, reals: Any, constants: list[Fl
 
 
 def has_steps(block: ExpressionBlock, free: Bools) -> bool:
-    """Whether a free variable reaches the residuals through step functions alone, which no tangent sees."""
+    """Whether a free variable reaches the residuals through step functions alone, which no tangent sees.
+
+    So does the flat side of a min or a max, in a model small enough for the other methods to do better.
+    """
+    kinks = ("min", "max") if free.sum() <= _FEW else ()
     reached: list[int] = []  # by node, a bit for each variable
     sloped: list[int] = []
     for operation, operands in block.nodes:
@@ -186,7 +192,7 @@ def has_steps(block: ExpressionBlock, free: Bools) -> bool:
             if OPERATIONS[operation].slopes or (operation == "where" and position):
                 slopes |= sloped[operand]
         reached.append(own)
-        sloped.append(slopes)
+        sloped.append(sloped[operands[0]] & sloped[operands[1]] if operation in kinks else slopes)
     hidden = reduce(or_, (reached[node] for node in block.residuals), 0)
     hidden &= ~reduce(or_, (sloped[node] for node in block.residuals), 0)
     return any(hidden >> k & 1 and free[block.scope[:, place]].any() for k, place in enumerate(block.reals))
