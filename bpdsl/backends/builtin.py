@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bpdsl.backends.protocol import SEMIRINGS, Abilities, Backend, RowRuns, Sweeper, Workspace
+from bpdsl.backends.protocol import SEMIRINGS, Abilities, Backend, RowResults, RowRuns, Sweeper, Workspace
 from bpdsl.backends.semirings import Ring
 from bpdsl.plan.messages import MessageLayout
 from bpdsl.plan.program import Program
 
 if TYPE_CHECKING:
     from bpdsl.backends.arrays.adapter import Arrays
-    from bpdsl.backends.loops.rows import RowResults
 
 _IN_WAVES = "parallel", "sequential", "random"
 _CALL_OPERATIONS = 2e6  # per sweep, over the rows of one call of the loops
@@ -24,10 +23,10 @@ class NumbaBackend(Backend):
     abilities = Abilities(SEMIRINGS, SEMIRINGS, True, (*_IN_WAVES, "residual"), satisfied=True)
 
     def __init__(self, device: str | None = None) -> None:
-        from bpdsl.backends.loops.dispatch import run_program
+        from bpdsl.backends.loops.dispatch import dispatch_steps
 
         super().__init__(device)
-        self.contract = run_program  # type: ignore[method-assign]
+        self.contract = dispatch_steps  # type: ignore[method-assign]
 
     def sweeper(self, layout: MessageLayout, ring: Ring, threads: int | None) -> Sweeper:
         from bpdsl.backends.loops.sweeper import LoopSweeper
@@ -38,7 +37,7 @@ class NumbaBackend(Backend):
         return max(int(_CALL_OPERATIONS // (layout.operations + len(layout.sizes) + 1)), 1)
 
     def sweep_rows(
-        self, layout: MessageLayout, ring: Ring, rows: RowRuns, results: "RowResults", threads: int | None
+        self, layout: MessageLayout, ring: Ring, rows: RowRuns, results: RowResults, threads: int | None
     ) -> None:
         from bpdsl.backends.loops.rows import sweep_rows
         from bpdsl.backends.loops.sweeper import NO_WAVES, shortcuts_of
@@ -90,7 +89,7 @@ class NumpyBackend(Backend):
         return int(min(max(rows, 1), memory // (self.host_bytes(layout) + 1) if memory else math.inf))
 
     def sweep_rows(
-        self, layout: MessageLayout, ring: Ring, rows: RowRuns, results: "RowResults", threads: int | None
+        self, layout: MessageLayout, ring: Ring, rows: RowRuns, results: RowResults, threads: int | None
     ) -> None:
         from bpdsl.backends.arrays.flow import Flow
         from bpdsl.backends.arrays.sweeper import sweep_together

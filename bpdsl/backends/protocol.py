@@ -1,15 +1,12 @@
 """What a backend does: the arithmetic of a plan, a whole pass at a time, with no say in the algorithm."""
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.semirings import Ring
 from bpdsl.plan.messages import MessageLayout
 from bpdsl.plan.program import Program
 from bpdsl.plan.schedule import Waves
-
-if TYPE_CHECKING:
-    from bpdsl.backends.loops.rows import RowResults
 
 # How a run of sweeps ended. LOST is an underflow in scaled arithmetic, and on logs a proof that Z = 0.
 RUNNING, CONVERGED, SATISFIED, LOST = range(4)
@@ -83,6 +80,13 @@ class RowRuns(NamedTuple):
     until: Until
 
 
+class RowResults(NamedTuple):
+    beliefs: Floats  # (rows, entries)
+    log_z: Floats  # Bethe's, of the scaled factors and weights
+    iterations: Ints
+    status: Ints
+
+
 class Backend:
     """A plug-in subclasses this. One instance per device serves all queries and threads."""
 
@@ -125,7 +129,7 @@ class Backend:
         return 0
 
     def sweep_rows(
-        self, layout: MessageLayout, ring: Ring, rows: RowRuns, results: "RowResults", threads: int | None
+        self, layout: MessageLayout, ring: Ring, rows: RowRuns, results: RowResults, threads: int | None
     ) -> None:
         """Each row until it stops by itself. The beliefs are probabilities. A LOST row is redone alone."""
         raise NotImplementedError

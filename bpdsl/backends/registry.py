@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
 ENTRY_POINTS = "bpdsl.backends"
-DEFAULT_BACKENDS = "auto", "numpy", "numba"  # which every method has
 
 _BUILT_IN: dict[str, type[Backend]] = {"numpy": NumpyBackend, "numba": NumbaBackend, "torch": TorchBackend}
 _TASKS = {"bp": "belief propagation", "contraction": "exact inference"}
@@ -31,6 +30,11 @@ def choose_backend(name: str, numpy_seconds: float, device: str | None = None) -
     if (name, device) not in _loaded:
         _loaded[name, device] = _start(name, device)
     return _loaded[name, device]
+
+
+def use_loops(name: str, device: str | None) -> None:
+    """For a method that has scalar kernels only, which `numba` compiles from the start."""
+    choose_backend(name, 0.0, device)
 
 
 def register(name: str, backend: type[Backend]) -> None:

@@ -15,7 +15,15 @@ from bpdsl.inference.engine import Engine, is_random
 from bpdsl.inference.options import Options
 from bpdsl.plan import greedy
 from bpdsl.plan import order as orders
-from bpdsl.plan.cutset import Cut, bytes_of, deeper_cuts, memory_saved, work_divided
+from bpdsl.plan.cutset import (
+    Cut,
+    bytes_of,
+    deeper_cuts,
+    is_worth_sharing,
+    memory_saved,
+    shared_cut,
+    work_divided,
+)
 from bpdsl.plan.flat import FlatGraph
 from bpdsl.plan.greedy import Order
 from bpdsl.plan.incidence import breadth_first
@@ -33,12 +41,6 @@ _WORTH_SEPARATING = 3e5
 _MOST_SCANNED = 5e8  # table entries, in the search for zeros
 _PLANNING_BYTES = 400  # per edge of the graph
 _MOST_SLICING_OVERHEAD = 32
-_TASK_COST, _TASK_COST_PER_STEP = (
-    2e7,
-    2e3,
-)  # multiplications that take as long as a slice's overhead on a worker
-_SLICES_PER_SLOT = 8
-_MOST_REPEATED, _LEAST_GAIN = 2.0, 1.25  # times the work, and times the speed, of a plan that is shared
 _LARGE = 6000  # variables, from which a sample of the graph is priced before the whole
 _SAMPLE = 3000
 _ALTERNATIVES = "observe more or ask for less; the method bp approximates marginals and one best assignment"
@@ -196,29 +198,14 @@ def plan_in_order(
         cut = within(memory)
     is_shared = False
     if options.cluster is not None and not task.kept and not len(task.believed):  # details are not shared
-        slots, duration = options.cluster.slots, cut.cost if cut else math.inf
-        if duration > _TASK_COST and (first := within(options.cluster.memory)):
-            quickest = _quickest(first, deeper(first, work_divided), slots)
-            if _LEAST_GAIN * _duration(quickest, slots) < duration:
-                cut, is_shared = quickest, True
+        alone = cut.cost if cut else math.inf
+        if is_worth_sharing(alone) and (first := within(options.cluster.memory)):
+            shared = shared_cut(first, deeper(first, work_divided), options.cluster.slots, alone)
+            cut, is_shared = shared or cut, shared is not None
     if cut is None:
         raise _too_large(needed, f"width {order.width}", memory)
     size = bytes_of(cut.program)
     return Plan(problem, whole.program, order.width, cut.variables, cut.cost, size, is_partial, is_shared)
-
-
-def _quickest(first: Cut, finer: Iterator[Cut], slots: int) -> Cut:
-    """Of cuts that take about as long, the finest: it needs the least memory, and evens out the load."""
-    most_slices, most_cost = _SLICES_PER_SLOT * slots, _MOST_REPEATED * first.cost
-    cuts = [first, *takewhile(lambda cut: cut.slices <= most_slices and cut.cost <= most_cost, finer)]
-    least = min(_duration(cut, slots) for cut in cuts)
-    return [cut for cut in cuts if _duration(cut, slots) <= 1.03 * least][-1]
-
-
-def _duration(cut: Cut, slots: int) -> float:
-    """On a cluster, in multiplications."""
-    each = cut.program.cost + _TASK_COST + _TASK_COST_PER_STEP * len(cut.program.steps)
-    return math.ceil(cut.slices / slots) * each
 
 
 def _program(flat: FlatGraph, problem: Problem, order: Ints, goal: Goal) -> Program:

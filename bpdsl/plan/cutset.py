@@ -3,7 +3,9 @@
 Fixing a variable with k states gives k slices, and each repeats the steps that do not involve it.
 """
 
+import math
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,9 @@ from bpdsl.plan.program import COST, ENTRIES, SIZE, VARIABLE, A, B, Program
 from bpdsl.plan.simplify import ADDRESS, FIRST, LAST
 
 _MOST_SLICES = 4096
+_TASK_COST, _TASK_COST_PER_STEP = 2e7, 2e3  # a slice's overhead on a worker, in multiplications
+_SLICES_PER_SLOT = 8
+_MOST_REPEATED, _LEAST_GAIN = 2.0, 1.25  # times the work, and times the speed, of a plan that is shared
 
 
 class Cut(NamedTuple):
@@ -59,3 +64,25 @@ def work_divided(program: Program) -> Floats:
     pairs = np.unique(steps * count + program.axes[ranges(operands[:, FIRST], lengths), 0])
     share = np.bincount(pairs % count, program.steps[pairs // count, COST], count) / program.cost
     return np.asarray(-np.log1p(share * (1 / sizes - 1)) / np.log(sizes))
+
+
+def is_worth_sharing(cost: float) -> bool:
+    return cost > _TASK_COST
+
+
+def shared_cut(first: Cut, finer: Iterator[Cut], slots: int, cost_alone: float) -> Cut | None:
+    """The quickest on a cluster, if that beats one process.
+
+    Of cuts that take about as long, the finest: it needs the least memory, and evens out the load.
+    """
+    most_slices, most_cost = _SLICES_PER_SLOT * slots, _MOST_REPEATED * first.cost
+    cuts = [first, *takewhile(lambda cut: cut.slices <= most_slices and cut.cost <= most_cost, finer)]
+    least = min(_duration(cut, slots) for cut in cuts)
+    finest = [cut for cut in cuts if _duration(cut, slots) <= 1.03 * least][-1]
+    return finest if _LEAST_GAIN * _duration(finest, slots) < cost_alone else None
+
+
+def _duration(cut: Cut, slots: int) -> float:
+    """On a cluster, in multiplications."""
+    each = cut.program.cost + _TASK_COST + _TASK_COST_PER_STEP * len(cut.program.steps)
+    return math.ceil(cut.slices / slots) * each

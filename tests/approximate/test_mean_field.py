@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bpdsl
-from bpdsl.inference.gibbs import blocks
+from bpdsl.inference.gibbs import sampler
 from bpdsl.ir import FactorGraph, TableBlock
 from tests.approximate.small_models import everything, infer, ising, libdai_row, noisy_ors, parity_checks
 from tests.engine.graphs import fold, random_graph, random_network, table, variables
@@ -73,7 +73,7 @@ def test_no_bound_is_given_where_no_possible_assignment_is_found(monkeypatch):
     pairs = [[a, b] for a in range(4) for b in range(a)]
     graph = FactorGraph(variables([3] * 4), [TableBlock("differ", pairs, 1 - np.eye(3)[None])])
     for limit in ("_LARGEST_CLUSTER", "_WHOLE_CLUSTER"):
-        monkeypatch.setattr(blocks, limit, 9)
+        monkeypatch.setattr(sampler, limit, 9)
     post = infer(graph, method="mean-field")
     assert post.log_z is None and post.failed
 

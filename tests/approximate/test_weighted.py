@@ -6,7 +6,7 @@ import pytest
 import bpdsl
 from bpdsl.inference.engine import Engine
 from bpdsl.ir import FactorGraph, FoldBlock
-from bpdsl.plan.weights import cover
+from bpdsl.plan.reweighting import cover
 from tests.approximate.small_models import everything, infer, ising, libdai_row, marginals, noisy_ors
 from tests.engine.graphs import pairwise_graph, random_forest, random_graph, random_network, table, variables
 from tests.oracle import SHARED_DATA, enumerate_joint, marginal, needs_shared_data

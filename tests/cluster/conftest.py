@@ -1,7 +1,7 @@
 import pytest
 
 from bpdsl import jit
-from bpdsl.inference import planning
+from bpdsl.plan import cutset
 
 
 @pytest.fixture(scope="session")
@@ -23,8 +23,8 @@ def client():
 def small_jobs_are_split(monkeypatch):
     """And run interpreted, unless a test asks for Numba."""
     monkeypatch.setattr("bpdsl.cluster.propagation._WORTH_SPLITTING", 0)
-    monkeypatch.setattr(planning, "_TASK_COST", 0)
-    monkeypatch.setattr(planning, "_TASK_COST_PER_STEP", 0)
+    monkeypatch.setattr(cutset, "_TASK_COST", 0)
+    monkeypatch.setattr(cutset, "_TASK_COST_PER_STEP", 0)
     monkeypatch.setattr("bpdsl.inference.choice._STANDING_COST", 0)
     monkeypatch.setattr(jit, "compiled", False)
     monkeypatch.setattr(jit, "_interpreted_seconds", 0.0)

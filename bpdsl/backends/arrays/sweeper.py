@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,13 +9,10 @@ from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.arrays.adapter import NUMPY, Arrays, Tensor
 from bpdsl.backends.arrays.factors import divided
 from bpdsl.backends.arrays.flow import LARGEST, LINES, POSSIBLE, SATISFYING, TOTAL, Flow
-from bpdsl.backends.protocol import CONVERGED, LOST, RUNNING, SATISFIED, Until
+from bpdsl.backends.protocol import CONVERGED, LOST, RUNNING, SATISFIED, RowResults, Until
 from bpdsl.backends.semirings import Ring
 from bpdsl.plan.messages import MessageLayout
 from bpdsl.plan.schedule import Waves
-
-if TYPE_CHECKING:
-    from bpdsl.backends.loops.rows import RowResults
 
 quiet = np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
 
@@ -106,7 +102,7 @@ def _statuses(report: Floats, until: Until) -> Ints:
     return status
 
 
-def sweep_together(flow: Flow, damping: float, most: int, until: Until, results: "RowResults") -> None:
+def sweep_together(flow: Flow, damping: float, most: int, until: Until, results: RowResults) -> None:
     """Each row's answer is taken when it stops. Stopped rows are dropped once they are a quarter of all."""
     xp, rows, is_running = flow.xp, np.arange(flow.rows), ~flow.is_lost
     results.status[...], results.log_z[...], results.beliefs[...] = LOST, np.nan, 0.0

@@ -15,7 +15,7 @@ _HEAVY = 400_000  # multiplications that repay handing a step to other threads
 _LONGEST_CALL = 50_000_000  # multiplications; Ctrl-C is heard between calls
 
 
-def run_program(
+def dispatch_steps(
     program: Program, ring: Ring, space: Workspace, first: int, last: int, threads: int | None
 ) -> float:
     log_scale = 0.0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bpdsl import jit
 from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.loops.assignments import first_value, state_after
-from bpdsl.backends.loops.blocks import to_probabilities
+from bpdsl.backends.loops.gibbs import to_probabilities
 from bpdsl.backends.loops.priors import floored_product
 from bpdsl.backends.semirings import SCALED
 from bpdsl.jit import at

@@ -1,7 +1,5 @@
 """A batch of parallel-schedule runs, one row after another in one kernel, each until it stops by itself."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from bpdsl import jit
@@ -12,17 +10,10 @@ from bpdsl.backends.loops.priors import restrict
 from bpdsl.backends.loops.structure import Shortcuts
 from bpdsl.backends.loops.sweeps import VARIABLES_PER_TASK, Job, judge, new_scratch, one_sweep
 from bpdsl.backends.loops.update import LOG_TOTAL, TROUBLE, State
-from bpdsl.backends.protocol import LOST, RUNNING, Until
+from bpdsl.backends.protocol import LOST, RUNNING, RowResults, Until
 from bpdsl.backends.semirings import Ring
 from bpdsl.plan.messages import Network
 from bpdsl.plan.schedule import Waves
-
-
-class RowResults(NamedTuple):
-    beliefs: Floats  # (rows, entries)
-    log_z: Floats  # Bethe's, of the scaled factors and weights
-    iterations: Ints
-    status: Ints
 
 
 @jit.kernel

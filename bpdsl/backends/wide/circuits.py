@@ -1,11 +1,22 @@
 """Reading the circuit of a search: sums or maxima going up, then marginals or assignments going down."""
 
 import math
+from typing import NamedTuple
 
 from bpdsl import jit
 from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.semirings import Ring, is_max, plus
-from bpdsl.backends.wide.search import FIRST_ITEM, LAST_ITEM, PREVIOUS, Circuit
+
+PREVIOUS, FIRST_ITEM, LAST_ITEM = range(3)  # columns of Circuit.branches
+
+
+class Circuit(NamedTuple):
+    """A node's parts have lower numbers than it has, and the last node is the whole problem."""
+
+    last_branch: Ints  # (nodes,) or -1 where the part is impossible
+    branches: Ints  # (branches, 3)
+    weights: Floats  # (branches,) logs
+    items: Ints  # a fixed state's place in an array over all states, or ~node
 
 
 @jit.kernel

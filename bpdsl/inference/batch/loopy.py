@@ -4,8 +4,7 @@ import numpy as np
 
 from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.loops.beliefs import INEXACT
-from bpdsl.backends.loops.rows import RowResults
-from bpdsl.backends.protocol import CONVERGED, LOST, RUNNING, RowRuns
+from bpdsl.backends.protocol import CONVERGED, LOST, RUNNING, RowResults, RowRuns
 from bpdsl.backends.registry import require
 from bpdsl.backends.semirings import LOG_SUM, SCALED
 from bpdsl.inference import bp, convergence

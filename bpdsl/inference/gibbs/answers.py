@@ -10,17 +10,17 @@ import numpy as np
 
 from bpdsl import jit
 from bpdsl.arrays import Floats, Ints, log
+from bpdsl.backends.registry import use_loops
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.gibbs.batch_means import Estimate
-from bpdsl.inference.gibbs.blocks import BlockSampler
 from bpdsl.inference.gibbs.chains import MOST_SAMPLES, Chains
+from bpdsl.inference.gibbs.sampler import BlockSampler
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior, Run, Samples, Sampling
-from bpdsl.inference.variational.variant import use_loops
 from bpdsl.ir import Queries
 from bpdsl.limits import require_memory
-from bpdsl.plan.blocks import Blocks
+from bpdsl.plan.gibbs_blocks import Blocks
 
 _INDEPENDENT_SAMPLES = 1000
 _CALL_CELLS = 2**22  # variables drawn in one call
@@ -40,7 +40,7 @@ def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, 
 
 class _Sampler:
     def __init__(self, engine: Engine, case: Case, options: Options) -> None:
-        use_loops(options)
+        use_loops(options.backend, options.device)
         self._blocks = BlockSampler(engine, case, options)
         self._variables, self._options = engine.graph.variables, options
 

@@ -11,7 +11,7 @@ from bpdsl.arrays import Ints
 from bpdsl.errors import LimitError
 from bpdsl.inference.convergence import TIME_LIMIT
 from bpdsl.inference.gibbs.batch_means import BatchMeans, Estimate
-from bpdsl.inference.gibbs.blocks import NO_DRAWS, BlockSampler
+from bpdsl.inference.gibbs.sampler import NO_DRAWS, BlockSampler
 from bpdsl.inference.options import Options
 from bpdsl.ir import Variables
 from bpdsl.limits import require_memory

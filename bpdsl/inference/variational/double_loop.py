@@ -14,6 +14,7 @@ import numpy as np
 from bpdsl.arrays import Floats
 from bpdsl.backends.arrays.sweeper import quiet
 from bpdsl.backends.protocol import CONVERGED, LOST, RUNNING, Until
+from bpdsl.backends.registry import use_loops
 from bpdsl.backends.semirings import LOG_SUM
 from bpdsl.inference.bp import Propagation, propagate
 from bpdsl.inference.bp_details import PropagationDetails
@@ -24,7 +25,7 @@ from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior
 from bpdsl.inference.variational.anderson import Anderson
 from bpdsl.inference.variational.convex_bound import ConvexBound, Solution, rounding
-from bpdsl.inference.variational.variant import OwnSweeper, Variant, refuse_schedules, use_loops
+from bpdsl.inference.variational.variant import OwnSweeper, Variant, refuse_schedules
 from bpdsl.ir import Queries
 from bpdsl.limits import require_memory
 from bpdsl.plan.messages import MessageLayout
@@ -42,7 +43,7 @@ def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -
 
 def _minimise(engine: Engine, case: Case, options: Options) -> Propagation:
     """Where belief propagation settles, that is a local minimum, and the quickest way to one."""
-    use_loops(options)
+    use_loops(options.backend, options.device)
     refuse_schedules(options)
     layout = engine.layout
     depth = 8 if layout.entries < 10**6 else 3

@@ -17,18 +17,18 @@ from bpdsl.arrays import Floats, Ints, log, starts
 from bpdsl.backends.loops import mean_field as kernels
 from bpdsl.backends.loops.priors import restricted
 from bpdsl.backends.protocol import CONVERGED, RUNNING
+from bpdsl.backends.registry import use_loops
 from bpdsl.backends.semirings import LOG_SUM
 from bpdsl.errors import UsageError
 from bpdsl.inference.bp import propagate
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.convergence import Stage
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.gibbs.blocks import BlockSampler
+from bpdsl.inference.gibbs.sampler import BlockSampler
 from bpdsl.inference.iteration import Iteration, longest_call
 from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior, Run, Sweep
 from bpdsl.inference.variational.explicit import explicit
-from bpdsl.inference.variational.variant import use_loops
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import require_memory
 from bpdsl.plan.messages import INPUTS, MessageLayout
@@ -45,7 +45,7 @@ class _Answer(NamedTuple):
 
 
 def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -> Posterior:
-    use_loops(options)
+    use_loops(options.backend, options.device)
     if options.schedule not in ("auto", "sequential"):
         raise UsageError("the method mean-field has no schedule but sequential")
     ascent, best = _Ascent(*explicit(engine, case), options), None

@@ -5,18 +5,12 @@ from collections.abc import Callable
 from bpdsl import jit
 from bpdsl.arrays import Floats
 from bpdsl.backends.protocol import Backend, Sweeper, Until
-from bpdsl.backends.registry import choose_backend
 from bpdsl.backends.semirings import Ring
 from bpdsl.errors import UsageError
 from bpdsl.inference.bp import Propagation
 from bpdsl.inference.convergence import Stage
 from bpdsl.inference.options import Options
 from bpdsl.plan.messages import MessageLayout
-
-
-def use_loops(options: Options) -> None:
-    """These methods have scalar kernels only, which `numba` compiles from the start."""
-    choose_backend(options.backend, 0.0, options.device)
 
 
 def refuse_schedules(options: Options) -> None:

@@ -18,6 +18,7 @@ from bpdsl.backends.arrays.factors import divided, normalised
 from bpdsl.backends.arrays.sweeper import quiet
 from bpdsl.backends.loops.weighted import FactorSweeper, WeightedSweeper, expect_sweeps
 from bpdsl.backends.protocol import Until
+from bpdsl.backends.registry import use_loops
 from bpdsl.backends.semirings import LOG_SUM, SCALED, Ring, Underflow
 from bpdsl.errors import UsageError
 from bpdsl.inference.bp import Propagation, propagate
@@ -29,11 +30,11 @@ from bpdsl.inference.options import Options
 from bpdsl.inference.results import Beliefs, Posterior
 from bpdsl.inference.variational.anderson import Anderson
 from bpdsl.inference.variational.explicit import explicit, require_same_scope
-from bpdsl.inference.variational.variant import OwnSweeper, Variant, refuse_schedules, use_loops
+from bpdsl.inference.variational.variant import OwnSweeper, Variant, refuse_schedules
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import require_memory
 from bpdsl.plan.groups import FoldGroup
-from bpdsl.plan.weights import Cover, Weighted, cover, passes_over, reweighted
+from bpdsl.plan.reweighting import Cover, Weighted, cover, passes_over, reweighted
 
 DEFAULT_WEIGHT = 0.75
 _WEIGHTS = 1e-3, 1e3
@@ -62,7 +63,7 @@ def _propagate(engine: Engine, case: Case, options: Options) -> Propagation:
         return propagate(engine, case, options._replace(schedule="auto"))
     if options.weight == 1:
         return propagate(engine, case, options)
-    use_loops(options)
+    use_loops(options.backend, options.device)
     refuse_schedules(options)
     engine, case = explicit(engine, case)
     layout, forests = engine.layout, None

@@ -8,6 +8,7 @@ from bpdsl import jit, limits
 from bpdsl.arrays import Ints
 from bpdsl.backends.semirings import LOG_SUM, MAX_SUM, Ring
 from bpdsl.backends.wide import circuits, search
+from bpdsl.backends.wide.search_state import BRANCHES, MOST_STATES, NODES, STEPS, Search, new_search
 from bpdsl.inference.budget import Budget
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.choice import everything
@@ -30,9 +31,9 @@ _DRAWN_STATES = 2**18
 class Solved:
     """The circuit of a finished search."""
 
-    def __init__(self, shrunk: Shrunk, done: search.Search, ring: Ring) -> None:
+    def __init__(self, shrunk: Shrunk, done: Search, ring: Ring) -> None:
         self._shrunk, self._circuit, self._ring = shrunk, done.circuit, ring
-        self._values = np.empty(done.counts[search.NODES]), np.empty(done.counts[search.BRANCHES])
+        self._values = np.empty(done.counts[NODES]), np.empty(done.counts[BRANCHES])
         circuits.evaluate(done.circuit, ring, *self._values)
         self.log_value = float(self._values[0][-1])
         if self.log_value == -math.inf:
@@ -73,7 +74,7 @@ def may_pay(shrunk: Shrunk) -> bool:
     """Without zeros a search only repeats elimination, slowly."""
     flat, source = shrunk.engine.flat, shrunk.sources()
     has_zero = flat.pool.facts.has_zero[flat.factors.table[source[source >= 0]]]
-    return bool(has_zero.sum() > len(shrunk.sizes) / 4 and shrunk.sizes.max(initial=0) <= search.MOST_STATES)
+    return bool(has_zero.sum() > len(shrunk.sizes) / 4 and shrunk.sizes.max(initial=0) <= MOST_STATES)
 
 
 def solve(shrunk: Shrunk, ring: Ring, budget: Budget, memory: int | None) -> Solved | None:
@@ -81,23 +82,21 @@ def solve(shrunk: Shrunk, ring: Ring, budget: Budget, memory: int | None) -> Sol
     count = len(shrunk.sizes)
     room = min(memory or limits.free_memory(), max(budget.left(), 1.0) * _BYTES_PER_SECOND, 2**32)
     priority = np.argsort(shrunk.order.vertices).astype(np.float64) * (_ORDER_PULL / max(count, 1))
-    state = search.new_search(shrunk.reduced, shrunk.state_start, priority, int(room))
+    state = new_search(shrunk.reduced, shrunk.state_start, priority, int(room))
     status = search.RUNNING
     while status == search.RUNNING and budget.left() > 0:
-        before = int(state.counts[search.STEPS])
+        before = int(state.counts[STEPS])
         steps = min(_CALL_STEPS if jit.compiled else 50_000, int(budget.left() / _STEP_SECONDS) + 1)
         status = search.explore(shrunk.reduced, shrunk.edges, state, before + steps)
-        taken = int(state.counts[search.STEPS]) - before
+        taken = int(state.counts[STEPS]) - before
         budget.spend(taken * _STEP_SECONDS)
         jit.expect(taken * 2e-6)
     return Solved(shrunk, state, ring) if status == search.FINISHED else None
 
 
 def _by_name(shrunk: Shrunk, ring: Ring, options: Options) -> Solved:
-    if shrunk.sizes.max(initial=0) > search.MOST_STATES:
-        raise TooCostly(
-            f"conditioning takes variables of at most {search.MOST_STATES} states", hint="use auto"
-        )
+    if shrunk.sizes.max(initial=0) > MOST_STATES:
+        raise TooCostly(f"conditioning takes variables of at most {MOST_STATES} states", hint="use auto")
     budget = Budget.of(options, _MOST_SECONDS)
     shrunk.improve_order(budget.share(0.1, 0.1))
     solved = solve(shrunk, ring, budget, options.memory)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bpdsl import jit
 from bpdsl.arrays import Bools, Floats, Ints, ranges
-from bpdsl.backends.loops.blocks import Target, mark_violated, run_chain
+from bpdsl.backends.loops.gibbs import Target, mark_violated, run_chain
 from bpdsl.backends.loops.priors import multiply
 from bpdsl.backends.semirings import LOG_SUM
 from bpdsl.inference.bp import propagate
@@ -15,7 +15,7 @@ from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.limits import fits, require_memory
-from bpdsl.plan.blocks import Blocks, Buckets, find_block, join
+from bpdsl.plan.gibbs_blocks import BlockBuckets, Blocks, find_block, join
 from bpdsl.plan.incidence import breadth_first
 from bpdsl.plan.simplify import Request, simplify
 
@@ -108,7 +108,7 @@ class BlockSampler:
             raise impossible(self._engine.graph, self._case)
         return blocks
 
-    def _joined(self, found: list[Buckets], alone: "Ints | None" = None) -> Blocks:
+    def _joined(self, found: list[BlockBuckets], alone: "Ints | None" = None) -> Blocks:
         return join(self._factors, found, np.empty(0, np.int64) if alone is None else alone)
 
     def _fits(self, blocks: Blocks) -> bool:
@@ -123,7 +123,7 @@ class BlockSampler:
 
     def new_sweep(self, random: "np.random.Generator") -> Blocks:
         """Random blocks that between them hold every free variable."""
-        found: list[Buckets] = []
+        found: list[BlockBuckets] = []
         is_held = self.is_fixed.copy()
         most = 2 if self._is_large_and_soft else _MOST_BLOCKS
         while len(found) < most and not is_held.all() and self._options.time_left() > 0:
@@ -131,7 +131,7 @@ class BlockSampler:
             is_held[found[-1].variables] = True
         return self._joined(found, np.flatnonzero(~is_held))
 
-    def _block(self, random: "np.random.Generator", wanted: Bools) -> Buckets:
+    def _block(self, random: "np.random.Generator", wanted: Bools) -> BlockBuckets:
         """A thin web, or under constraints as often a compact region. Wanted variables stay if they can."""
         count, edges = len(wanted), self._factors.edges
         if self.is_hard and random.random() < 0.5:

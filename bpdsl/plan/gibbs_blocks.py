@@ -19,7 +19,7 @@ _OPEN, _ELIMINATED, _LEFT_OUT = range(3)
 _HUB = 64  # factors; the cluster of a variable with more is looked at again only now and then
 
 
-class Buckets(NamedTuple):
+class BlockBuckets(NamedTuple):
     """Variables in their order of elimination, each with what it consumes."""
 
     cluster_sizes: Ints
@@ -48,12 +48,12 @@ class Blocks(NamedTuple):
     work: int  # of a sweep, in passes over an entry
 
 
-def find_block(factors: Factors, is_fixed: Bools, leave_out: Ints, limit: float) -> Buckets:
+def find_block(factors: Factors, is_fixed: Bools, leave_out: Ints, limit: float) -> BlockBuckets:
     """`leave_out` ranks the variables, those to give up first. Those with one state must be fixed."""
     jit.expect(len(factors.edges.scope) * 2e-5)
     count = len(factors.sizes)
     room = count * (int(math.log2(limit)) + 1)
-    found = Buckets(
+    found = BlockBuckets(
         np.zeros(count, np.int64),
         np.empty(room, np.int32),
         np.zeros(count, np.int64),
@@ -67,14 +67,14 @@ def find_block(factors: Factors, is_fixed: Bools, leave_out: Ints, limit: float)
     cluster = found.cluster[:clustered]
     stays = status[cluster] == _ELIMINATED
     sizes = np.diff(starts(stays)[starts(found.cluster_sizes[:buckets])])
-    return Buckets(sizes, cluster[stays], found.operand_counts[:buckets], found.operands[:consumed])
+    return BlockBuckets(sizes, cluster[stays], found.operand_counts[:buckets], found.operands[:consumed])
 
 
-def join(factors: Factors, found: Sequence[Buckets], alone: Ints) -> Blocks:
+def join(factors: Factors, found: Sequence[BlockBuckets], alone: Ints) -> Blocks:
     """One sweep: some blocks, and then single variables."""
     edges, sizes = factors.edges, factors.sizes
     degrees = np.diff(edges.touch_start)[alone]
-    singles = Buckets(
+    singles = BlockBuckets(
         np.ones(len(alone), np.int64), alone, degrees, edges.touch[ranges(edges.touch_start[alone], degrees)]
     )
     counts = np.concatenate([[len(each.cluster_sizes) for each in found], singles.cluster_sizes])
@@ -83,7 +83,7 @@ def join(factors: Factors, found: Sequence[Buckets], alone: Ints) -> Blocks:
         each._replace(operands=np.where(each.operands < 0, each.operands - offset, each.operands))
         for each, offset in zip(found, first, strict=False)
     ]
-    buckets = Buckets(*map(np.concatenate, zip(*parts, singles, strict=True)))
+    buckets = BlockBuckets(*map(np.concatenate, zip(*parts, singles, strict=True)))
     cluster_start, variables = starts(buckets.cluster_sizes), buckets.variables
     entries = np.multiply.reduceat(sizes[buckets.cluster].astype(np.int64), cluster_start[:-1])
     places = [starts(entries), starts(entries // sizes[variables])]
@@ -121,7 +121,7 @@ class _Graph(NamedTuple):
 
 @jit.kernel
 def _eliminate(
-    factors: Factors, leave_out: Ints, limit: float, status: Ints, found: Buckets
+    factors: Factors, leave_out: Ints, limit: float, status: Ints, found: BlockBuckets
 ) -> tuple[int, int, int]:
     edges, count, links = factors.edges, len(status), len(factors.edges.touch)
     graph = _Graph(
@@ -193,7 +193,7 @@ def _bounds(factors: Factors, graph: _Graph, operand: int) -> tuple[int, int]:
 
 
 @jit.inner
-def _cluster(factors: Factors, graph: _Graph, found: Buckets, v: int, limit: float) -> tuple[float, int]:
+def _cluster(factors: Factors, graph: _Graph, found: BlockBuckets, v: int, limit: float) -> tuple[float, int]:
     """The entries of v's cluster, counted until they pass the limit, and its other variables."""
     entries, others, previous, edge = float(factors.sizes[v]), 0, -1, graph.head[v]
     while edge >= 0 and entries <= limit:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from bpdsl import jit
 from bpdsl.arrays import Floats, Ints
 from bpdsl.jit import at
-from bpdsl.plan.blocks import Blocks
 from bpdsl.plan.flat import Factors
+from bpdsl.plan.gibbs_blocks import Blocks
 
 
 class Target(NamedTuple):
