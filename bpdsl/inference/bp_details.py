@@ -1,7 +1,6 @@
 """Factor beliefs and joints from the end of a run of belief propagation."""
 
 import math
-import warnings
 from functools import cached_property
 
 import numpy as np
@@ -11,13 +10,12 @@ from bpdsl.backends.arrays.contraction import total
 from bpdsl.backends.arrays.factors import along, log_parameters, normalised
 from bpdsl.backends.arrays.sweeper import quiet, read_group
 from bpdsl.backends.semirings import LOG_SUM
-from bpdsl.errors import ConvergenceWarning, ImpossibleEvidence, LimitError
+from bpdsl.errors import LimitError
 from bpdsl.inference.bp import Propagation, propagate
 from bpdsl.inference.case import Case
+from bpdsl.inference.clamping import MOST_RUNS, chain_rule, warn_if_failed
 from bpdsl.inference.options import Options
 from bpdsl.plan.groups import FoldGroup, on_diagonal
-
-_MOST_RUNS = 4096
 
 
 class PropagationDetails:
@@ -40,9 +38,9 @@ class PropagationDetails:
                 logs = self._of_group(g, np.array([f - layout.first_factor[g]]))[0]
                 logs = np.moveaxis(logs, [scope.index(v) for v in variables], range(len(variables)))
                 return total(LOG_SUM, logs.reshape(*logs.shape[: len(variables)], -1), -1)
-        if math.prod(layout.sizes[list(variables[:-1])].tolist()) > _MOST_RUNS:
-            raise LimitError(f"this joint would take over {_MOST_RUNS} runs of belief propagation")
-        return self._by_clamping(done, variables)
+        if math.prod(layout.sizes[list(variables[:-1])].tolist()) > MOST_RUNS:
+            raise LimitError(f"this joint would take over {MOST_RUNS} runs of belief propagation")
+        return chain_rule(layout.sizes, done.case, variables, self._log_marginal)
 
     @quiet
     def factor_beliefs(self, block: int) -> Floats:
@@ -79,22 +77,10 @@ class PropagationDetails:
         """The same method, on other evidence."""
         return propagate(self._done.engine, case, options)
 
-    def _by_clamping(self, done: Propagation, variables: tuple[int, ...]) -> Floats:
-        first, rest, layout = variables[0], variables[1:], done.layout
-        own = done.log_beliefs()[layout.state_start[first] : layout.state_start[first + 1]]
-        if not rest:
-            return own
-        logs = np.full(layout.sizes[list(variables)], -np.inf)
-        options = self._done.options._replace(history=False, trace=False, progress=None)
-        for state in np.flatnonzero(own > -np.inf):
-            observed = done.case.observed.copy()
-            observed[first] = state
-            try:
-                given = self._again(done.case._replace(observed=observed), options)
-            except ImpossibleEvidence:
-                continue
-            if given.run.failed:
-                message = f"{given.run.method} did not converge for a joint"
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            logs[state] = own[state] + self._by_clamping(given, rest)
-        return logs
+    def _log_marginal(self, case: Case, left: tuple[int, ...]) -> Floats:
+        done = self._done
+        if case is not done.case:
+            done = self._again(case, done.options._replace(history=False, trace=False, progress=None))
+            warn_if_failed(done.run)
+        start = done.layout.state_start
+        return done.log_beliefs()[start[left[0]] : start[left[0] + 1]]

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpdsl.arrays import Floats, log
+from bpdsl.arrays import Floats, Ints, log
 from bpdsl.errors import ConvergenceWarning, ImpossibleEvidence, LimitError
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.results import Beliefs, Posterior
+from bpdsl.inference.results import Beliefs, Posterior, Run
 from bpdsl.ir import Queries
 from bpdsl.plan.groups import on_diagonal
 
-_MOST_RUNS = 4096
+MOST_RUNS = 4096
 
 
 def runs_for(engine: Engine, variables: tuple[int, ...]) -> float:
@@ -30,45 +30,57 @@ class Clamping(NamedTuple):
     again: Callable[[Case, Queries, float], Posterior]  # also given its share of the usual work
 
     def joint(self, variables: tuple[int, ...]) -> Floats:
-        return self._joint(self.case, self.beliefs, variables, _share(runs_for(self.engine, variables)))
+        return self._joint(variables, _share(runs_for(self.engine, variables)))
 
     def factor_beliefs(self, block: int) -> Floats:
         scopes = self.engine.graph.blocks[block].scope.tolist()
         self.engine.graph.variables.check_joint(scopes[0])
         share = _share(len(scopes) * runs_for(self.engine, tuple(scopes[0])))
-        return np.array(
-            [
-                of_scope(lambda ids: self._joint(self.case, self.beliefs, ids, share), scope)
-                for scope in scopes
-            ]
-        )
+        return np.array([of_scope(lambda ids: self._joint(ids, share), scope) for scope in scopes])
 
-    def _joint(self, case: Case, beliefs: Beliefs | None, variables: tuple[int, ...], share: float) -> Floats:
-        first, rest, sizes = variables[0], variables[1:], self.engine.sizes
-        if case.observed[first] >= 0 and (rest or beliefs is not None):
-            own = log(np.arange(sizes[first]) == case.observed[first])
-        elif beliefs is not None and beliefs.start[first] >= 0:
-            own = log(beliefs.values[beliefs.start[first] :][: sizes[first]])
-        else:
-            own = self._marginal(case, first, share)
-        if not rest:
-            return own
-        logs = np.full(sizes[list(variables)], -np.inf)
-        for state in np.flatnonzero(own > -np.inf):
-            observed = case.observed.copy()
-            observed[first] = state
-            logs[state] = own[state] + self._joint(case._replace(observed=observed), None, rest, share)
-        return logs
+    def _joint(self, variables: tuple[int, ...], share: float) -> Floats:
+        sizes, beliefs = self.engine.sizes, self.beliefs
 
-    def _marginal(self, case: Case, variable: int, share: float) -> Floats:
-        ids = np.array([variable])
-        try:
+        def log_marginal(case: Case, left: tuple[int, ...]) -> Floats:
+            first, is_unclamped = left[0], case is self.case
+            if case.observed[first] >= 0 and (len(left) > 1 or is_unclamped):
+                return log(np.arange(sizes[first]) == case.observed[first])
+            if is_unclamped and beliefs.start[first] >= 0:
+                return log(beliefs.values[beliefs.start[first] :][: sizes[first]])
+            ids = np.array([first])
             given = self.again(case, Queries(ids), share)
-        except ImpossibleEvidence:
-            return np.full(self.engine.sizes[variable], -np.inf)
-        if given.failed:
-            warnings.warn(f"{given.method} did not converge for a joint", ConvergenceWarning, stacklevel=2)
-        return log(given.laid_out(ids))
+            warn_if_failed(given.run)
+            return log(given.laid_out(ids))
+
+        return chain_rule(sizes, self.case, variables, log_marginal)
+
+
+def chain_rule(
+    sizes: Ints,
+    case: Case,
+    variables: tuple[int, ...],
+    log_marginal: Callable[[Case, tuple[int, ...]], Floats],
+) -> Floats:
+    """A joint's logs. `log_marginal` gets the variables that are left, and answers for the first of them."""
+    logs = np.full(sizes[list(variables)], -np.inf)
+    try:
+        own = log_marginal(case, variables)
+    except ImpossibleEvidence:
+        return logs
+    if len(variables) == 1:
+        return own
+    for state in np.flatnonzero(own > -np.inf):
+        observed = case.observed.copy()
+        observed[variables[0]] = state
+        logs[state] = own[state] + chain_rule(
+            sizes, case._replace(observed=observed), variables[1:], log_marginal
+        )
+    return logs
+
+
+def warn_if_failed(run: Run) -> None:
+    if run.failed:
+        warnings.warn(f"{run.method} did not converge for a joint", ConvergenceWarning, stacklevel=2)
 
 
 def of_scope(log_joint: Callable[[tuple[int, ...]], Floats], scope: list[int]) -> Floats:
@@ -80,8 +92,8 @@ def of_scope(log_joint: Callable[[tuple[int, ...]], Floats], scope: list[int]) -
 
 
 def _share(runs: float) -> float:
-    if runs > _MOST_RUNS:
+    if runs > MOST_RUNS:
         raise LimitError(
-            f"this would take over {_MOST_RUNS} runs of the method", hint="the method bp needs fewer"
+            f"this would take over {MOST_RUNS} runs of the method", hint="the method bp needs fewer"
         )
     return 1 / max(runs, 1)

@@ -140,7 +140,7 @@ class Solver:
 
     def _mixture(self, read: Callable[[Pass], tuple[Floats, float]]) -> tuple[Floats, float]:
         """Probabilities from each slice, weighted by the slice's share of Z."""
-        mixed, log_z = _NO_REGRETS, -math.inf
+        mixed, log_z = np.empty(0), -math.inf
         for probs, log_weight in self._each(read):
             if log_z == -math.inf:
                 mixed, log_z = probs, log_weight

@@ -17,7 +17,7 @@ from bpdsl.plan.simplify import FIRST, LAST
 def explain(
     engine: Engine, case: Case, asked: Queries | None, options: Options, with_steps: bool
 ) -> Explanation:
-    graph, task = engine.graph, choice.marginal_task(engine, asked, True)
+    graph, task = engine.graph, choice.marginal_task(engine, asked, may_separate=True)
     options = options._replace(cluster=None)
     by_name(options.method, "infer")  # refuses one that does not suit the model
     chosen = choice.choose(

@@ -7,9 +7,8 @@ from importlib import import_module
 from typing import Any
 
 from bpdsl.errors import UsageError, listing
-from bpdsl.inference.options import REAL_METHODS
 
-_MODULES = {  # by task, then by method
+MODULES = {  # by task, then by method
     "infer": {
         "conditioning": "wide.conditioning",
         "trw": "variational.weighted",
@@ -32,11 +31,9 @@ _COMMANDS = {"best": "map", "sample": "sample"}
 
 def by_name(method: str, task: str) -> Any:
     """The method's function for `infer`, `best` or `sample`; None if it runs on the main engines."""
-    if method in REAL_METHODS:
-        raise UsageError(f"the method {method} is for real variables, and this model has none")
-    if method not in _MODULES["infer"]:
+    if method not in MODULES["infer"]:
         return None
-    if method not in _MODULES[task]:
-        hint = f"use auto, an exact method, {'bp, ' * (task == 'best')}{listing(_MODULES[task])}"
+    if method not in MODULES[task]:
+        hint = f"use auto, an exact method, {'bp, ' * (task == 'best')}{listing(MODULES[task])}"
         raise UsageError(f"the method {method} does not serve {_COMMANDS[task]}", hint=hint)
-    return getattr(import_module(f"bpdsl.inference.{_MODULES[task][method]}"), task)
+    return getattr(import_module(f"bpdsl.inference.{MODULES[task][method]}"), task)

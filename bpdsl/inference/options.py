@@ -8,23 +8,16 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from bpdsl.errors import UsageError, did_you_mean, listing
+from bpdsl.inference.methods import MODULES
 from bpdsl.limits import parse_size
 
 EXACT_METHODS = ("exact", "junction-tree", "elimination")
-OTHER_METHODS = (
-    "conditioning",
-    "trw",
-    "fractional",
-    "double-loop",
-    "join-graph",
-    "mean-field",
-    "gibbs",
-    "importance",
-)
-APPROXIMATE_METHODS = OTHER_METHODS[1:]
+OTHER_METHODS = tuple(MODULES["infer"])
+APPROXIMATE_METHODS = tuple(method for method in OTHER_METHODS if method != "conditioning")
 REAL_METHODS = ("linearised", "ep", "particles")
 METHODS = ("auto", *EXACT_METHODS, "bp", *OTHER_METHODS, *REAL_METHODS)
-BACKENDS = ("auto", "numpy", "numba", "torch")  # and any installed plug-in
+COMMON_BACKENDS = ("auto", "numpy", "numba")  # which run every method
+BACKENDS = (*COMMON_BACKENDS, "torch")  # and any installed plug-in
 SCHEDULES = ("auto", "parallel", "sequential", "random", "residual")
 ORDERS = ("auto", "min-fill", "min-degree")
 STARTS = ("uniform", "unary", "random")
@@ -114,7 +107,7 @@ def _parse(given: Mapping[str, Any]) -> Options:
         raise UsageError(f"trace shows the messages of the method bp, not of {options.method}")
     if options.order != "auto" and (options.method == "bp" or options.trace):
         raise UsageError("order is for elimination and the junction tree, not for belief propagation")
-    if options.backend not in BACKENDS[:3] or options.device is not None:
+    if options.backend not in COMMON_BACKENDS or options.device is not None:
         _check_backend(options)
     return options
 

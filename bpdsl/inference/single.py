@@ -11,7 +11,7 @@ from bpdsl.inference.case import Case
 from bpdsl.inference.choice import best_task, choose, marginal_task, suits_portfolio
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.methods import by_name
-from bpdsl.inference.options import Options
+from bpdsl.inference.options import REAL_METHODS, Options
 from bpdsl.inference.planning import Task, TooCostly
 from bpdsl.inference.results import Assignment, Posterior, Samples
 from bpdsl.ir import Queries
@@ -19,11 +19,12 @@ from bpdsl.limits import require_memory
 
 
 def infer(
-    engine: Engine, case: Case, asked: Queries | None, options: Options, is_alone: bool = True
+    engine: Engine, case: Case, asked: Queries | None, options: Options, *, is_alone: bool = True
 ) -> Posterior:
-    """A row of a batch needs its log Z at once, and gets the portfolio only under a time limit."""
+    """A query that is not alone is a row of a batch, or the discrete part of a model with reals. It needs
+    its log Z at once, and gets the portfolio only under a time limit."""
     answer: Posterior
-    if method := by_name(options.method, "infer"):
+    if method := _named(options.method, "infer"):
         answer = method(engine, case, asked, options)
     elif options.deadline < math.inf and suits_portfolio(engine, options):
         answer = _portfolio().infer(engine, case, asked, options)
@@ -44,20 +45,21 @@ def best(
     options: Options,
     over: "Ints | None" = None,
     top: int = 1,
+    *,
     is_alone: bool = True,
 ) -> Assignment:
     answer: Assignment
     needs_clusters = "top" if top > 1 else "" if over is None else "over"
-    if method := by_name(options.method, "best"):
+    if method := _named(options.method, "best"):
         if needs_clusters:
             raise UsageError(f"{needs_clusters} needs elimination, not {options.method}")
         answer = method(engine, case, asked, options)
-    elif options.deadline < math.inf and not needs_clusters and suits_portfolio(engine, options, True):
+    elif options.deadline < math.inf and not needs_clusters and suits_portfolio(engine, options, is_max=True):
         answer = _portfolio().best(engine, case, asked, options)
     else:
         task = best_task(engine, over)
         choice = choose(engine, case, task, options, needs_clusters)
-        if choice.is_fallback and is_alone and suits_portfolio(engine, options, True):
+        if choice.is_fallback and is_alone and suits_portfolio(engine, options, is_max=True):
             answer = _portfolio().best(engine, case, asked, options)
         else:
             answer = chosen.best(engine, case, asked, options, task, choice, over, top)
@@ -67,7 +69,7 @@ def best(
 def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, count: int) -> Samples:
     require_memory(f"drawing {count:,} samples", 4.0 * count * (len(engine.sizes) + 4), options.memory)
     answer: Samples
-    if method := by_name(options.method, "sample"):
+    if method := _named(options.method, "sample"):
         answer = method(engine, case, asked, options, count)
     else:
         task = Task(sampled=True)
@@ -79,6 +81,12 @@ def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, 
                 raise
             answer = _portfolio().sample(engine, case, asked, options, count)
     return answer
+
+
+def _named(method: str, task: str) -> Any:
+    if method in REAL_METHODS:
+        raise UsageError(f"the method {method} is for real variables, and this model has none")
+    return by_name(method, task)
 
 
 def _portfolio() -> Any:

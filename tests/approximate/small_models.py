@@ -19,16 +19,18 @@ def ising(side, coupling, field=0.3, seed=0, is_glass=True):
     return pairwise_graph(side**2, edges, couplings[:, None, None] * SPINS, unary)
 
 
+def glass(side, strength, seed):
+    rng, edges = np.random.default_rng(seed), grid_edges(side, side)
+    logs = rng.uniform(-strength, strength, (len(edges), 1, 1)) * np.array([[1, -1], [-1, 1]])
+    return pairwise_graph(side * side, edges, logs, rng.uniform(-1, 1, (side * side, 1)) * [1, -1])
+
+
 def infer(graph, *evidence, **options):
     """With no warning where the run fails."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bpdsl.ConvergenceWarning)
         model = graph if isinstance(graph, bpdsl.Model) else bpdsl.Model(graph)
         return model.infer(*evidence, **options)
-
-
-def everything(post):
-    return post.laid_out(np.arange(post.graph.variables.visible))
 
 
 def marginals(joint):

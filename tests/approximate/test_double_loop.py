@@ -3,8 +3,8 @@ import pytest
 
 import bpdsl
 from bpdsl.inference.variational import double_loop
-from tests.approximate.small_models import everything, infer, ising, libdai_row, noisy_ors, parity_checks
-from tests.engine.graphs import grid_edges, random_graph
+from tests.approximate.small_models import infer, ising, libdai_row, noisy_ors, parity_checks
+from tests.engine.graphs import all_marginals, grid_edges, random_graph
 from tests.oracle import SHARED_DATA, enumerate_joint, needs_shared_data
 
 
@@ -52,7 +52,7 @@ def test_it_descends_with_zeros_folds_and_evidence(unaided, spread):
 @pytest.mark.parametrize("model", [noisy_ors, parity_checks])
 def test_it_finds_the_fixed_point_of_bp_with_wide_factors(unaided, model):
     post, bp = (infer(model(), method=method) for method in ("double-loop", "bp"))
-    assert post.converged and everything(post) == pytest.approx(everything(bp), abs=1e-6)
+    assert post.converged and all_marginals(post) == pytest.approx(all_marginals(bp), abs=1e-6)
 
 
 def test_it_stops_at_its_limits():
@@ -60,12 +60,12 @@ def test_it_stops_at_its_limits():
     post = infer(graph, method="double-loop", max_iter=2)
     assert (post.iterations, post.failed) == (2, True)
     late = infer(graph, method="double-loop", time_limit=1e-9)
-    assert late.stop_reason == "time limit" and np.isfinite(everything(late)).all()
+    assert late.stop_reason == "time limit" and np.isfinite(all_marginals(late)).all()
 
 
 @needs_shared_data
 def test_it_matches_libdai(unaided):
     model = bpdsl.load(SHARED_DATA / "libdai" / "testfast.fg")
     post, exact, row = model.infer(method="double-loop"), model.infer(), libdai_row("HAK_BETHE")
-    assert abs(everything(post) - everything(exact)).max() == pytest.approx(row[0], rel=1e-3)
+    assert abs(all_marginals(post) - all_marginals(exact)).max() == pytest.approx(row[0], rel=1e-3)
     assert post.log_z - exact.log_z == pytest.approx(row[4], rel=1e-3)

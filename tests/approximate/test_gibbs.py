@@ -4,8 +4,8 @@ import pytest
 import bpdsl
 from bpdsl.inference.gibbs.batch_means import BatchMeans
 from bpdsl.ir import FactorGraph, TableBlock
-from tests.approximate.small_models import everything, infer, ising, marginals, noisy_ors, parity_checks
-from tests.engine.graphs import random_graph, random_network, variables
+from tests.approximate.small_models import infer, ising, marginals, noisy_ors, parity_checks
+from tests.engine.graphs import all_marginals, random_graph, random_network, variables
 from tests.oracle import enumerate_joint, log_joint, marginal
 
 
@@ -19,7 +19,7 @@ def test_a_model_that_is_one_block_has_no_sampling_error(spread):
                 infer(graph, method="gibbs")
             continue
         post = infer(graph, method="gibbs", samples=50)
-        assert everything(post) == pytest.approx(marginals(joint), abs=1e-9)
+        assert all_marginals(post) == pytest.approx(marginals(joint), abs=1e-9)
         assert (post.exact, post.converged, post.log_z, post.failed) == (False, None, None, False)
 
 
@@ -29,11 +29,11 @@ def test_a_model_that_is_one_block_has_no_sampling_error(spread):
 )
 def test_errors_agree_with_the_standard_errors(model, max_cluster):
     model, scores = model(), []
-    exact = everything(model.infer())
+    exact = all_marginals(model.infer())
     for seed in range(16):
         post = model.infer(method="gibbs", seed=seed, max_cluster=max_cluster, samples=2000)
         errors = post.sampling.standard_errors[: len(exact)]
-        scores.append((everything(post) - exact)[errors > 1e-9] / errors[errors > 1e-9])
+        scores.append((all_marginals(post) - exact)[errors > 1e-9] / errors[errors > 1e-9])
         assert 10 < post.sampling.effective_size <= post.sampling.samples
     scores = np.concatenate(scores)
     assert 0.7 < np.sqrt((scores**2).mean()) < 1.2 and abs(scores).max() < 5
@@ -46,7 +46,7 @@ def test_chains_in_small_blocks_are_right_or_say_that_they_are_not():
         joint = enumerate_joint(graph)[0]
         if joint is not None:
             post = infer(graph, method="gibbs", max_cluster=6, samples=1000)
-            is_right = abs(everything(post) - marginals(joint)) < 6 * post.sampling.standard_errors + 1e-9
+            is_right = abs(all_marginals(post) - marginals(joint)) < 6 * post.sampling.standard_errors + 1e-9
             assert post.failed or is_right.all()
             verdicts.append(post.failed)
     assert np.mean(verdicts) < 0.5
@@ -70,9 +70,9 @@ def test_the_two_phases_of_a_ferromagnet_are_reported():
 
 def test_the_seed_decides_the_answer_and_the_threads_do_not():
     model, options = bpdsl.Model(ising(5, 0.5)), {"method": "gibbs", "max_cluster": 4, "samples": 2000}
-    first = everything(model.infer(**options, threads=1))
-    assert (first == everything(model.infer(**options, threads=2))).all()
-    assert (first != everything(model.infer(**options, seed=1))).any()
+    first = all_marginals(model.infer(**options, threads=1))
+    assert (first == all_marginals(model.infer(**options, threads=2))).all()
+    assert (first != all_marginals(model.infer(**options, seed=1))).any()
 
 
 def test_draws_joints_and_factor_beliefs_follow_the_posterior():
@@ -97,16 +97,16 @@ def test_draws_keep_every_constraint():
 def test_likelihoods_are_weighed():
     model, likelihood = bpdsl.Model(ising(3, 0.5)), {"x[4]": [5.0, 1.0], "x[0]": [0.0, 3.0]}
     post = model.infer(likelihood=likelihood, method="gibbs", max_cluster=4)
-    assert everything(post) == pytest.approx(everything(model.infer(likelihood=likelihood)), abs=0.01)
+    assert all_marginals(post) == pytest.approx(all_marginals(model.infer(likelihood=likelihood)), abs=0.01)
 
 
 def test_under_a_time_limit():
     graph = ising(4, 0.5)
     late = infer(graph, method="gibbs", max_cluster=4, time_limit=1e-9)
-    assert late.failed and late.stop_reason == "time limit" and everything(late).sum() == pytest.approx(16)
+    assert late.failed and late.stop_reason == "time limit" and all_marginals(late).sum() == pytest.approx(16)
     post = infer(graph, method="gibbs", max_cluster=4, time_limit=200, samples=3000)
     assert 3000 <= post.sampling.samples < 4000
-    assert everything(post) == pytest.approx(everything(infer(graph)), abs=0.02)
+    assert all_marginals(post) == pytest.approx(all_marginals(infer(graph)), abs=0.02)
 
 
 def test_independent_draws_have_their_own_number_as_effective_size():

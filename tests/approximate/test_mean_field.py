@@ -4,8 +4,8 @@ import pytest
 import bpdsl
 from bpdsl.inference.gibbs import sampler
 from bpdsl.ir import FactorGraph, TableBlock
-from tests.approximate.small_models import everything, infer, ising, libdai_row, noisy_ors, parity_checks
-from tests.engine.graphs import fold, random_graph, random_network, table, variables
+from tests.approximate.small_models import infer, ising, libdai_row, noisy_ors, parity_checks
+from tests.engine.graphs import all_marginals, fold, random_graph, random_network, table, variables
 from tests.oracle import SHARED_DATA, enumerate_joint, log_joint, marginal, needs_shared_data
 
 
@@ -65,7 +65,7 @@ def test_joints_are_products_and_a_result_is_a_start():
     assert post.joint("x[0]", "x[5]").probs == pytest.approx(np.outer(post["x[0]"].probs, post["x[5]"].probs))
     assert post.factor("pair").probs[0] == pytest.approx(post.joint("x[0]", "x[3]").probs)
     again = model.infer({"x[8]": 0}, method="mean-field", init=post)
-    assert again.iterations == 1 and everything(again) == pytest.approx(everything(post))
+    assert again.iterations == 1 and all_marginals(again) == pytest.approx(all_marginals(post))
 
 
 def test_no_bound_is_given_where_no_possible_assignment_is_found(monkeypatch):

@@ -12,12 +12,10 @@ from click.testing import CliRunner
 import bpdsl
 from bpdsl.cli import main
 from bpdsl.formats.data import read_evidence
-from bpdsl.inference import planning
 from bpdsl.inference.options import parse_options
-from bpdsl.inference.portfolio import policy
 from bpdsl.inference.portfolio.anytime import latest
-from tests.approximate.test_wide import all_marginals, glass
-from tests.engine.graphs import grid_edges, pairwise_graph
+from tests.approximate.small_models import glass
+from tests.engine.graphs import all_marginals, grid_edges, pairwise_graph
 from tests.oracle import SHARED_DATA, needs_shared_data
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -25,13 +23,6 @@ RING = (
     "var x[6] : bool\n"
     "for i in range(6) { factor f = exp(0.3 * (i + 1) * (x[i] == x[(i + 1) % 6]) + 0.2 * x[i]) }"
 )
-
-
-@pytest.fixture
-def modest(monkeypatch):
-    """Small graphs then count as hard, and their exact answers stay within a test's reach."""
-    monkeypatch.setattr(planning, "AUTO_COST", 3e4)
-    monkeypatch.setattr(policy, "DEFAULT_SECONDS", 0.3)
 
 
 @pytest.mark.parametrize("strength", [1.0, 3.0])

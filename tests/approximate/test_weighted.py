@@ -7,8 +7,16 @@ import bpdsl
 from bpdsl.inference.engine import Engine
 from bpdsl.ir import FactorGraph, FoldBlock
 from bpdsl.plan.reweighting import cover
-from tests.approximate.small_models import everything, infer, ising, libdai_row, marginals, noisy_ors
-from tests.engine.graphs import pairwise_graph, random_forest, random_graph, random_network, table, variables
+from tests.approximate.small_models import infer, ising, libdai_row, marginals, noisy_ors
+from tests.engine.graphs import (
+    all_marginals,
+    pairwise_graph,
+    random_forest,
+    random_graph,
+    random_network,
+    table,
+    variables,
+)
 from tests.oracle import SHARED_DATA, enumerate_joint, marginal, needs_shared_data
 
 
@@ -33,14 +41,14 @@ def test_trw_is_exact_on_a_forest():
         joint, log_z = enumerate_joint(graph)
         post = infer(graph, method="trw")
         assert (post.method, post.exact, post.log_z) == ("trw", True, pytest.approx(log_z))
-        assert everything(post) == pytest.approx(marginals(joint))
+        assert all_marginals(post) == pytest.approx(marginals(joint))
 
 
 def test_trw_is_tight_where_evidence_cuts_every_cycle():
     model = bpdsl.Model(ising(2, 2.0))
     post, exact = (infer(model, {"x[0]": 1}, method=method) for method in ("trw", "exact"))
     assert post.log_z == pytest.approx(exact.log_z)
-    assert everything(post) == pytest.approx(everything(exact), abs=1e-8)
+    assert all_marginals(post) == pytest.approx(all_marginals(exact), abs=1e-8)
 
 
 def test_the_bound_on_a_ring_is_the_closed_form():

@@ -12,7 +12,8 @@ from bpdsl.inference.case import read_case
 from bpdsl.inference.wide.buckets import Buckets, join_graph
 from bpdsl.inference.wide.shrunk import Shrunk
 from bpdsl.plan.reduced import components
-from tests.engine.graphs import grid_edges, pairwise_graph, random_graph, random_network
+from tests.approximate.small_models import glass, marginals
+from tests.engine.graphs import all_marginals, pairwise_graph, random_graph, random_network
 from tests.oracle import enumerate_joint, log_joint, marginal
 
 pytestmark = pytest.mark.filterwarnings("ignore::bpdsl.ConvergenceWarning")
@@ -23,19 +24,9 @@ def possible(make, count, **options):
     return list(itertools.islice((each for each in graphs if log_joint(each).max() > -math.inf), count))
 
 
-def glass(side, strength, seed):
-    rng, edges = np.random.default_rng(seed), grid_edges(side, side)
-    logs = rng.uniform(-strength, strength, (len(edges), 1, 1)) * np.array([[1, -1], [-1, 1]])
-    return pairwise_graph(side * side, edges, logs, rng.uniform(-1, 1, (side * side, 1)) * [1, -1])
-
-
-def all_marginals(post):
-    return post.laid_out(np.arange(post.graph.variables.count))
-
-
 def truth(graph):
     joint, log_z = enumerate_joint(graph)
-    return np.concatenate([marginal(joint, v) for v in range(joint.ndim)]), log_z
+    return marginals(joint), log_z
 
 
 GRAPHS = possible(random_graph, 30) + possible(random_graph, 6, spread=300.0) + possible(random_network, 6)

@@ -14,9 +14,8 @@ from bpdsl.inference.portfolio import policy, rounds
 from bpdsl.inference.portfolio.anytime import latest
 from bpdsl.inference.wide import estimates, neighbourhoods
 from bpdsl.inference.wide.buckets import bytes_of
-from tests.approximate.test_portfolio import modest  # noqa: F401
-from tests.approximate.test_wide import all_marginals, glass
-from tests.engine.graphs import grid_edges, pairwise_graph
+from tests.approximate.small_models import glass
+from tests.engine.graphs import all_marginals, grid_edges, pairwise_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::bpdsl.ConvergenceWarning")
 

@@ -28,7 +28,3 @@ def clique(seed=0, zeros=0.0, spread=1.0, sizes=(3, 2, 2, 3, 2, 2, 2, 3, 2)):
     rng, pairs = np.random.default_rng(seed), combinations(range(len(sizes)), 2)
     blocks = [table(rng, sizes, list(pair), zeros, spread) for pair in pairs]
     return Model(FactorGraph(variables(sizes), blocks))
-
-
-def everything(posterior):
-    return posterior.laid_out(np.arange(posterior.graph.variables.visible))

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 import bpdsl
 from bpdsl.cluster.partition import bytes_per_sweep, partition
 from bpdsl.inference.engine import Engine
-from tests.cluster.models import everything, grid
-from tests.engine.graphs import random_graph
+from tests.cluster.models import grid
+from tests.engine.graphs import all_marginals, random_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::bpdsl.ConvergenceWarning")
 
@@ -20,7 +20,7 @@ def assert_same_run(model, client, evidence=None, **options):
     shared, alone = model.infer(evidence, **options, cluster=client), model.infer(evidence, **options)
     assert (shared.iterations, shared.stop_reason) == (alone.iterations, alone.stop_reason)
     assert not shared.exact
-    assert_allclose(everything(shared), everything(alone), atol=1e-11)
+    assert_allclose(all_marginals(shared), all_marginals(alone), atol=1e-11)
     assert shared.log_z == pytest.approx(alone.log_z, rel=1e-10, abs=1e-10)
     return shared, alone
 

@@ -12,7 +12,8 @@ from bpdsl.cli.shared_batch import _pieces
 from bpdsl.cluster import Session
 from bpdsl.formats.data.batch_sources import Lines
 from bpdsl.inference.options import Options
-from tests.cluster.models import LAWN, everything, grid
+from tests.cluster.models import LAWN, grid
+from tests.engine.graphs import all_marginals
 
 pytestmark = pytest.mark.filterwarnings("ignore::bpdsl.BatchWarning", "ignore::bpdsl.ConvergenceWarning")
 
@@ -23,7 +24,7 @@ def assert_same_batch(client, model, *rows, **asked):
     shared, alone = (model.infer_batch(*rows, **asked, cluster=each) for each in (client, None))
     assert (shared.errors, shared.method, shared.failed) == (alone.errors, alone.method, alone.failed)
     assert shared.log_z_kind == alone.log_z_kind
-    assert_allclose(everything(shared), everything(alone), atol=1e-11)
+    assert_allclose(all_marginals(shared), all_marginals(alone), atol=1e-11)
     assert_allclose(shared.log_z, alone.log_z, atol=1e-11)
     for name in ("exact", "converged", "iterations"):
         assert np.array_equal(getattr(shared, name), getattr(alone, name))
@@ -52,7 +53,7 @@ def test_samplers_and_bounds_keep_their_figures(client):
     shared, alone = (
         model.infer_batch(rows, method="gibbs", samples=200, cluster=each) for each in (client, None)
     )
-    assert_allclose(everything(shared), everything(alone))
+    assert_allclose(all_marginals(shared), all_marginals(alone))
     assert shared.sampling[:4] == alone.sampling[:4] and shared.log_z is alone.log_z is None
     assert_allclose(shared.sampling.standard_errors, alone.sampling.standard_errors)
     assert assert_same_batch(client, model, rows, method="mean-field")[0].log_z_kind == "lower bound"

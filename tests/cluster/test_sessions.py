@@ -16,7 +16,8 @@ import bpdsl
 from bpdsl.cluster import Session, local_cluster, parcels
 from bpdsl.inference.options import Options
 from bpdsl.threads import CORES
-from tests.cluster.models import LAWN, clique, everything, grid
+from tests.cluster.models import LAWN, clique, grid
+from tests.engine.graphs import all_marginals
 
 pytest.importorskip("distributed")
 
@@ -112,13 +113,13 @@ def test_killed_workers_give_the_right_answer_or_an_error(capfd):
 
         model = bpdsl.compile(LAWN)
         post = model.infer_batch(ROWS, cluster=client, progress=killing_one())
-        assert_allclose(everything(post), everything(model.infer_batch(ROWS)))
+        assert_allclose(all_marginals(post), all_marginals(model.infer_batch(ROWS)))
         with pytest.raises(bpdsl.BpdslError, match=r"lost the worker|cannot reach another"):
             grid().infer(method="bp", tol=0, max_iter=100, cluster=client, progress=killing_one())
         model = clique(sizes=(4,) * 8)
         memory = int(model.explain().exact_bytes / 3)
         post = model.infer(cluster=client, memory=memory, progress=killing_one())
-        assert_allclose(everything(post), everything(model.infer()), atol=1e-12)
+        assert_allclose(all_marginals(post), all_marginals(model.infer()), atol=1e-12)
         with pytest.raises(bpdsl.BpdslError, match="lost all its workers"):
             model.infer_batch({"v0": np.arange(8) % 4}, cluster=client, progress=killing_one())
         with pytest.raises(bpdsl.BpdslError, match="has no workers"):

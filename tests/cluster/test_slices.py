@@ -4,7 +4,8 @@ from numpy.testing import assert_allclose
 
 import bpdsl
 from bpdsl.inference import planning
-from tests.cluster.models import clique, everything, grid
+from tests.cluster.models import clique, grid
+from tests.engine.graphs import all_marginals
 from tests.oracle import enumerate_joint, log_joint, marginal
 
 
@@ -14,10 +15,10 @@ def test_marginals_and_log_z(client, calls, about):
     joint, log_z = enumerate_joint(model.graph)
     post = model.infer(cluster=client)
     assert len(calls) >= 3 and post.exact
-    assert_allclose(everything(post), np.concatenate([marginal(joint, v) for v in range(9)]), atol=1e-10)
+    assert_allclose(all_marginals(post), np.concatenate([marginal(joint, v) for v in range(9)]), atol=1e-10)
     assert post.log_z == pytest.approx(log_z, rel=1e-12)
     assert_allclose(post.joint("v0", "v3").probs, marginal(joint, 0, 3), atol=1e-10)
-    assert np.array_equal(everything(post), everything(model.infer(cluster=client)))
+    assert np.array_equal(all_marginals(post), all_marginals(model.infer(cluster=client)))
 
 
 def test_evidence_likelihoods_and_a_query(client, calls):
@@ -77,7 +78,7 @@ def test_slices_fit_a_memory_limit(client, calls):
     model = clique(sizes=(4,) * 8)
     memory = int(model.explain().exact_bytes / 2)
     assert_allclose(
-        everything(model.infer(cluster=client, memory=memory)), everything(model.infer()), atol=1e-12
+        all_marginals(model.infer(cluster=client, memory=memory)), all_marginals(model.infer()), atol=1e-12
     )
     assert calls
 

@@ -1,7 +1,8 @@
-"""Seeded random graphs."""
+"""Seeded random graphs, and their marginals as one array."""
 
 import numpy as np
 
+import bpdsl
 from bpdsl.ir import Domain, FactorGraph, FoldBlock, TableBlock, Variables
 
 
@@ -84,3 +85,20 @@ def grid_edges(height, width):
     ids = np.arange(height * width).reshape(height, width)
     down, right = np.stack([ids[:-1], ids[1:]], -1), np.stack([ids[:, :-1], ids[:, 1:]], -1)
     return np.concatenate([down.reshape(-1, 2), right.reshape(-1, 2)])
+
+
+def grid_model(side, states, seed=0):
+    rng, edges = np.random.default_rng(seed), grid_edges(side, side)
+    tables, unary = rng.normal(size=(len(edges), states, states)), rng.normal(size=(side * side, states))
+    return bpdsl.Model(pairwise_graph(side * side, edges, tables, unary))
+
+
+def uniform_ising(side, coupling, field=0.1, seed=0):
+    unary = np.random.default_rng(seed).normal(0, field, (side * side, 2)) + np.array([field, 0])
+    return bpdsl.Model(
+        pairwise_graph(side * side, grid_edges(side, side), coupling * (2 * np.eye(2) - 1), unary)
+    )
+
+
+def all_marginals(post):
+    return post.laid_out(np.arange(post.graph.variables.visible))

@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import bpdsl
-from tests.engine.graphs import random_graph, random_network
-from tests.engine.test_loopy import ising
+from tests.engine.graphs import random_graph, random_network, uniform_ising
 
 pytestmark = pytest.mark.filterwarnings("ignore::bpdsl.BatchWarning")
 
@@ -99,7 +98,7 @@ def test_a_batch_of_sequences(steps):
 @pytest.mark.parametrize("coupling", [0.3, -1.0])
 @pytest.mark.parametrize("query", [None, "x[2:5]"])
 def test_loopy_rows_leave_as_they_converge(backend, coupling, query):
-    model, rng = ising(5, coupling), np.random.default_rng(0)
+    model, rng = uniform_ising(5, coupling), np.random.default_rng(0)
     weights = rng.random((5, 25, 2)) ** np.array([0, 0.1, 1, 5, 200])[:, None, None]
     seen = [0, None, 1, 1, None]
     post = model.infer_batch(

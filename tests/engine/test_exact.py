@@ -5,7 +5,14 @@ import pytest
 
 import bpdsl
 from tests.compiler.random_models import random_model
-from tests.engine.graphs import grid_edges, pairwise_graph, random_forest, random_graph, random_network
+from tests.engine.graphs import (
+    grid_edges,
+    grid_model,
+    pairwise_graph,
+    random_forest,
+    random_graph,
+    random_network,
+)
 from tests.oracle import enumerate_joint, log_joint, marginal
 
 GRAPHS = {
@@ -144,12 +151,6 @@ def test_two_passes_are_exact_on_forests(backend, spread, pairwise, monkeypatch)
             np.testing.assert_allclose(post[f"v{v}"].probs, marginal(joint, v), rtol=1e-9, atol=1e-90)
         np.testing.assert_allclose(post.joint("v7", "v2").probs, marginal(joint, 7, 2), atol=1e-10)
         assert log_joint(graph)[tuple(best.codes)] == pytest.approx(log_joint(graph).max())
-
-
-def grid_model(side, states, seed=0):
-    rng, edges = np.random.default_rng(seed), grid_edges(side, side)
-    tables, unary = rng.normal(size=(len(edges), states, states)), rng.normal(size=(side * side, states))
-    return bpdsl.Model(pairwise_graph(side * side, edges, tables, unary))
 
 
 @pytest.mark.parametrize(("side", "states"), [(17, 2), (9, 4), (4, 20), (2, 600)])

@@ -10,7 +10,7 @@ from bpdsl.backends.loops import structure
 from bpdsl.backends.semirings import MAX_SUM, SCALED
 from bpdsl.inference.engine import Engine
 from bpdsl.ir import BOOL, FactorGraph, FoldBlock, TableBlock, Variables
-from tests.engine.graphs import grid_edges, pairwise_graph, random_graph
+from tests.engine.graphs import grid_edges, pairwise_graph, random_graph, uniform_ising
 from tests.oracle import SHARED_DATA, enumerate_joint, log_joint, needs_shared_data
 
 SCHEDULES = ["parallel", "sequential", "random", "residual"]
@@ -220,15 +220,8 @@ def test_every_schedule_reaches_libdais_beliefs_and_bethe_estimate(backend, sche
     assert post.log_z - model.infer().log_z == pytest.approx(float(published.split()[4]), rel=1e-3)
 
 
-def ising(side, coupling, field=0.1, seed=0):
-    unary = np.random.default_rng(seed).normal(0, field, (side * side, 2)) + np.array([field, 0])
-    return bpdsl.Model(
-        pairwise_graph(side * side, grid_edges(side, side), coupling * (2 * np.eye(2) - 1), unary)
-    )
-
-
 def test_oscillation_is_named_and_auto_escalates_past_it(backend):
-    model = ising(6, -1.0)
+    model = uniform_ising(6, -1.0)
     with pytest.warns(bpdsl.ConvergenceWarning, match="oscillation"):
         post = model.infer(method="bp", schedule="parallel", max_iter=60, backend=backend)
     assert (post.converged, post.failed, post.iterations) == (False, True, 60)
@@ -237,7 +230,7 @@ def test_oscillation_is_named_and_auto_escalates_past_it(backend):
 
 def test_heavy_damping_is_slow_progress_and_never_passes_for_convergence(backend):
     with pytest.warns(bpdsl.ConvergenceWarning, match="slow progress"):
-        ising(4, 0.3).infer(
+        uniform_ising(4, 0.3).infer(
             method="bp", schedule="parallel", damping=0.99999, tol=1e-4, max_iter=40, backend=backend
         )
 
@@ -251,7 +244,7 @@ def test_a_tiny_message_that_offsets_strong_evidence_has_to_settle(backend):
 
 
 def test_a_warm_start_resumes_and_survives_other_evidence(backend):
-    model = ising(4, 0.3)
+    model = uniform_ising(4, 0.3)
     first = model.infer({"x[0]": 0}, method="bp", backend=backend)
     assert model.infer({"x[0]": 0}, method="bp", init=first, backend=backend).iterations == 1
     warm, cold = (
@@ -259,11 +252,11 @@ def test_a_warm_start_resumes_and_survives_other_evidence(backend):
     )
     np.testing.assert_allclose(warm["x"].probs, cold["x"].probs, atol=1e-8)
     with pytest.raises(bpdsl.UsageError, match="other factors"):
-        ising(3, 0.3).infer(method="bp", init=first)
+        uniform_ising(3, 0.3).infer(method="bp", init=first)
 
 
 def test_history_and_factor_beliefs_agree_with_the_result(backend):
-    post = ising(4, 0.3).infer(method="bp", history=True, backend=backend)
+    post = uniform_ising(4, 0.3).infer(method="bp", history=True, backend=backend)
     assert [sweep.iteration for sweep in post.history] == list(range(1, post.iterations + 1))
     assert post.history[0].inconsistency > 1e-3 > 1e-8 > post.history[-1].inconsistency
     assert post.history[-1].free_energy == pytest.approx(-post.log_z)
@@ -271,13 +264,13 @@ def test_history_and_factor_beliefs_agree_with_the_result(backend):
     np.testing.assert_allclose(pairs.probs.sum(axis=2), post["x"].probs[pairs.scope[:, 0]], atol=1e-8)
     np.testing.assert_allclose(post.joint("x[4]", "x[0]").probs, pairs.probs[0].T)
     np.testing.assert_allclose(post.factor("unary").probs, post["x"].probs)
-    exact = ising(4, 0.3).infer().joint("x[0]", "x[2]").probs
+    exact = uniform_ising(4, 0.3).infer().joint("x[0]", "x[2]").probs
     np.testing.assert_allclose(post.joint("x[0]", "x[2]").probs, exact, atol=0.02)
 
 
 @pytest.mark.parametrize("task", ["infer", "map"])
 def test_the_answer_does_not_depend_on_the_threads(task):
-    ask = getattr(ising(250, 0.4, 0.5), task)
+    ask = getattr(uniform_ising(250, 0.4, 0.5), task)
     one, two = (ask(backend="numba", tol=0, max_iter=5, threads=threads) for threads in (1, 2))
     if task == "infer":
         np.testing.assert_array_equal(one["x"].probs, two["x"].probs)
@@ -362,7 +355,9 @@ def test_a_warm_start_does_not_keep_an_answer_whose_cause_is_gone(backend):
 
 
 def test_stopping_when_satisfied_needs_a_constraint_and_is_not_convergence(backend):
-    assert ising(3, 0.3).infer(method="bp", stop="satisfied", backend=backend).stop_reason == "converged"
+    assert (
+        uniform_ising(3, 0.3).infer(method="bp", stop="satisfied", backend=backend).stop_reason == "converged"
+    )
     ring = "var x[3] : bool; x ~ bernoulli(0.6); for i in range(3) { factor e = x[i] == x[(i + 1) % 3] }"
     post = bpdsl.compile(ring).infer(method="bp", stop="satisfied", backend=backend)
     assert (post.stop_reason, post.converged, post.failed) == ("satisfied", False, False)
@@ -376,6 +371,6 @@ def test_loopy_map_keeps_hidden_variables_true_to_their_inputs(backend):
 
 
 def test_changing_a_marginal_leaves_log_z_alone(backend):
-    post = ising(3, 0.3).infer(method="bp", backend=backend)
+    post = uniform_ising(3, 0.3).infer(method="bp", backend=backend)
     post["x"].probs[...] *= 100
-    assert post.log_z == ising(3, 0.3).infer(method="bp", backend=backend).log_z
+    assert post.log_z == uniform_ising(3, 0.3).infer(method="bp", backend=backend).log_z

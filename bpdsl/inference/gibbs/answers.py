@@ -13,7 +13,7 @@ from bpdsl.arrays import Floats, Ints, log
 from bpdsl.backends.registry import use_loops
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.gibbs.batch_means import Estimate
+from bpdsl.inference.gibbs.batch_means import ChainEstimate
 from bpdsl.inference.gibbs.chains import MOST_SAMPLES, Chains
 from bpdsl.inference.gibbs.sampler import BlockSampler
 from bpdsl.inference.options import Options
@@ -63,7 +63,7 @@ class _Sampler:
         run = Run("gibbs", jit.backend_name(), False, None, sweeps, problem or "done", bool(problem))
         return run._replace(sampling=estimate.sampling), estimate.probabilities, codes
 
-    def _at_once(self, whole: Blocks, count: int | None) -> tuple[Estimate, Ints]:
+    def _at_once(self, whole: Blocks, count: int | None) -> tuple[ChainEstimate, Ints]:
         """Where one block holds everything, its draws are independent and its marginals have no error."""
         sampler, variables, options = self._blocks, self._variables, self._options
         state, random = sampler.extreme(False), np.random.default_rng(options.seed or 0)
@@ -74,7 +74,9 @@ class _Sampler:
             sampler.run(whole, state, random, sums, kept[first : first + step], codes)
         sums /= len(kept)
         sampler.fill_fixed(sums, variables.count)
-        return Estimate(sums, Sampling(len(kept), float(len(kept)), 1.0, None, np.zeros(len(sums)))), codes
+        return ChainEstimate(
+            sums, Sampling(len(kept), float(len(kept)), 1.0, None, np.zeros(len(sums)))
+        ), codes
 
 
 class _Counts:
@@ -87,9 +89,8 @@ class _Counts:
     @cached_property
     def _draws(self) -> Ints:
         sampler = _Sampler(self._engine, self._case, self._options)
-        return sampler.run(min(int(_JOINT_CELLS / (len(self._engine.sizes) + 1)) + 1, sampler.usual_draws()))[
-            2
-        ]
+        affordable = int(_JOINT_CELLS / (len(self._engine.sizes) + 1)) + 1
+        return sampler.run(min(affordable, sampler.usual_draws()))[2]
 
     def joint(self, variables: tuple[int, ...]) -> Floats:
         return log(self._frequencies(np.array([variables]))[0])

@@ -16,7 +16,7 @@ _NEGLIGIBLE_VARIANCE = 1e-6  # chains that differ by less than about its root ag
 _ROUNDING = 1e-12
 
 
-class Estimate(NamedTuple):
+class ChainEstimate(NamedTuple):
     probabilities: Floats
     sampling: Sampling
 
@@ -35,21 +35,21 @@ class BatchMeans:
         self.sums[:, half:] = 0.0
         self.length, self.full = 2 * self.length, half
 
-    def estimate(self) -> Estimate:
+    def estimate(self) -> ChainEstimate:
         """With under three batches there is no telling the error."""
         chains, _, states = self.sums.shape
         kept = self.sums[:, min(self.full - 1, 1) : self.full]
         samples = chains * kept.shape[1] * self.length
         mean = kept.sum(axis=(0, 1)) / samples
         if self.full < 3:
-            return Estimate(mean, Sampling(samples, 1.0))
+            return ChainEstimate(mean, Sampling(samples, 1.0))
         errors, r_hat = np.empty(states), 1.0
         for first in range(0, states, _CHUNK):
             means = kept[:, :, first : first + _CHUNK] / self.length
             errors[first : first + _CHUNK], r_hat = _standard_errors(means), max(r_hat, _split_r_hat(means))
         is_noisy = errors > _ROUNDING
         effective = ((mean * (1 - mean))[is_noisy] / errors[is_noisy] ** 2).min(initial=samples)
-        return Estimate(mean, Sampling(samples, max(float(effective), 1.0), r_hat, None, errors))
+        return ChainEstimate(mean, Sampling(samples, max(float(effective), 1.0), r_hat, None, errors))
 
 
 def _standard_errors(means: Floats) -> Floats:

@@ -10,7 +10,7 @@ from bpdsl import threads as pool
 from bpdsl.arrays import Ints
 from bpdsl.errors import LimitError
 from bpdsl.inference.convergence import TIME_LIMIT
-from bpdsl.inference.gibbs.batch_means import BatchMeans, Estimate
+from bpdsl.inference.gibbs.batch_means import BatchMeans, ChainEstimate
 from bpdsl.inference.gibbs.sampler import NO_DRAWS, BlockSampler
 from bpdsl.inference.options import Options
 from bpdsl.ir import Variables
@@ -133,7 +133,7 @@ class Chains:
         means.full += 1
         return True
 
-    def verdict(self, means: BatchMeans) -> tuple[Estimate, str]:
+    def verdict(self, means: BatchMeans) -> tuple[ChainEstimate, str]:
         """The estimate, and why it cannot be trusted, if so."""
         estimate, variables = means.estimate(), self._variables
         probabilities, r_hat = estimate.probabilities, estimate.sampling.r_hat

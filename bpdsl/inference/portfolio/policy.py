@@ -47,7 +47,7 @@ def infer(
     engine: Engine, case: Case, asked: Queries | None, options: Options, share: float = 1.0
 ) -> Posterior:
     own = _leaving_room(estimates.leaving_time_for_joints(asked, options))
-    task = marginal_task(engine, asked, True)
+    task = marginal_task(engine, asked, may_separate=True)
     in_hand = chosen.infer(engine, case, asked, _quick(engine, own, options.memory), task, _by_messages(own))
     return latest(in_hand, _posteriors(engine, case, asked, own, options, share, in_hand), own)
 

@@ -83,8 +83,8 @@ class Rounds:
             or sampled is None
             or size < (importance.SOUND_SIZE if _is_steady(self._joined) else _FEWEST)
         ):
-            return _because(
-                joined, f"sampling reached only {size:.0f} effective samples" * (sampled is not None)
+            return joined.because(
+                f"sampling reached only {size:.0f} effective samples" * (sampled is not None)
             )
         # Stein's rule: the share of their distance that is the sampler's noise is the join graph's weight.
         share = max(self._noise_share(), 1 / size)
@@ -92,10 +92,8 @@ class Rounds:
         if share > 0.5 and not sampled.run.failed:
             run = run._replace(failed=False)
             why = f"{size:,.0f} effective samples agree, and are mixed in at {1 - share:.0%}"
-            return _because(estimates.Estimate(probs, sampled.log_z, run), why)
-        return _because(
-            sampled._replace(probs=probs), f"a join graph differs, and is mixed in at {share:.0%}"
-        )
+            return estimates.Estimate(probs, sampled.log_z, run).because(why)
+        return sampled._replace(probs=probs).because(f"a join graph differs, and is mixed in at {share:.0%}")
 
     def _noise_share(self) -> float:
         assert (
@@ -120,7 +118,3 @@ def _standing(estimate: estimates.Estimate) -> int:
 
 def _size(estimate: estimates.Estimate | None) -> float:
     return estimate.run.sampling.effective_size if estimate and estimate.run.sampling else 0.0
-
-
-def _because(estimate: estimates.Estimate, why: str) -> estimates.Estimate:
-    return estimate._replace(run=estimate.run.because(why))

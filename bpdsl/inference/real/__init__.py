@@ -34,12 +34,12 @@ def best(
     over: "Ints | None" = None,
     top: int = 1,
 ) -> Assignment:
-    route = choose(engine, case, options, over is None)
+    route = choose(engine, case, options, may_be_loopy=over is None)
     return _answer("best", route, engine, case, asked, options, over, top)  # type: ignore[no-any-return]
 
 
 def sample(engine: Engine, case: Case, asked: Queries | None, options: Options, count: int) -> Samples:
-    route = choose(engine, case, options, False)
+    route = choose(engine, case, options, may_be_loopy=False)
     return _answer("sample", route, engine, case, asked, options, count)  # type: ignore[no-any-return]
 
 

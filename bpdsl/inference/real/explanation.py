@@ -6,7 +6,7 @@ from bpdsl.inference import explain as discrete
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
-from bpdsl.inference.real.gaussian import discrete_options, has_discrete_part
+from bpdsl.inference.real.gaussian import discrete_options
 from bpdsl.inference.real.routing import choose
 from bpdsl.inference.results import Explanation, PlanStep
 from bpdsl.ir import Queries, Variables
@@ -33,7 +33,7 @@ def explain(
         route.reason,
         list(_steps(graph.variables, plan)) if with_steps and plan else (),
     )
-    if not (route.is_gaussian and has_discrete_part(given)):
+    if not (route.is_gaussian and given.has_discrete_part):
         return own
     part = discrete.explain(given.engine, given.case, None, discrete_options(options), with_steps)
     leading = part if own.exact and not (part.exact and given.free.any()) else own

@@ -7,9 +7,10 @@ from bpdsl.errors import BpdslError, ImpossibleEvidence, ModelError
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
-from bpdsl.inference.real.ep import count_edges
+from bpdsl.inference.real.ep.propagation import SITES_HELD
+from bpdsl.inference.real.ep.suitability import count_edges
 from bpdsl.inference.real.particles.population import NoPosterior
-from bpdsl.inference.real.routing import MATCHED, SITES_HELD, Route
+from bpdsl.inference.real.routing import MATCHED, Route
 from bpdsl.ir import Queries
 
 _MOST_EDGES = 20_000  # past these, particles would take minutes to improve on an answer of ep
@@ -22,7 +23,8 @@ def answer(
 
     def by(method: str, *reasons: str) -> Any:
         result = getattr(import_module(f"{__package__}.{method}"), task)(engine, case, asked, options, *more)
-        result.run = result.run._replace(reason="; ".join(filter(None, (*reasons, result.run.reason))))
+        for reason in reversed(reasons):
+            result.run = result.run.because(reason, first=True)
         return result
 
     if options.method != "auto":

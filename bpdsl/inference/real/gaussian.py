@@ -1,39 +1,23 @@
 """Answers that are one Gaussian over the reals, times an independent posterior of the discrete variables."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bpdsl import jit
-from bpdsl.arrays import Floats, Ints, ranges
-from bpdsl.errors import EvidenceError, UsageError
+from bpdsl.arrays import Ints, ranges
+from bpdsl.errors import UsageError
 from bpdsl.inference import single
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
-from bpdsl.inference.real.conditioning import Conditioned
+from bpdsl.inference.real.given import Conditioned
 from bpdsl.inference.real.routing import Route
-from bpdsl.inference.real.solver import COARSE, Improper, Solution, solve, unanchored
+from bpdsl.inference.real.solver import COARSE, GaussianDetails, Improper, Solution, solve, unanchored
 from bpdsl.inference.results import Assignment, Beliefs, Posterior, Run, Samples
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import require_memory
-
-
-class GaussianDetails(NamedTuple):
-    solution: Solution | None
-    discrete: Any  # the details of the discrete part
-
-    def covariance(self, variables: tuple[int, ...]) -> Floats:
-        if self.solution is None:
-            raise EvidenceError("loopy belief propagation gives no covariances", hint="use the method exact")
-        return self.solution.covariance(variables)
-
-    def joint(self, variables: tuple[int, ...]) -> Floats:
-        return np.asarray(self.discrete.joint(variables))
-
-    def factor_beliefs(self, block: int) -> Floats:
-        return np.asarray(self.discrete.factor_beliefs(block))
 
 
 def infer(engine: Engine, case: Case, asked: Queries | None, options: Options, route: Route) -> Posterior:
@@ -42,9 +26,9 @@ def infer(engine: Engine, case: Case, asked: Queries | None, options: Options, r
     solution = found if isinstance(found, Solution) else None
     values, start = np.empty(variables.offsets[-1]), variables.offsets
     log_z, is_exact, details = found.log_z, solution is not None and solution.rounding < COARSE, None
-    if has_discrete_part(given):
+    if given.has_discrete_part:
         ids = np.flatnonzero(~variables.is_real)
-        part = single.infer(given.engine, given.case, Queries(ids), discrete_options(options), False)
+        part = single.infer(given.engine, given.case, Queries(ids), discrete_options(options), is_alone=False)
         values[ranges(start[ids], variables.sizes[ids])] = part.laid_out(ids)
         log_z = None if log_z is None or part.log_z is None else log_z + part.log_z
         run, is_exact, details = (
@@ -92,7 +76,7 @@ def best(
             given.log_constant + found.log_z - float(np.linalg.slogdet(2 * math.pi * covariance)[1]) / 2
         )
     parts = [(0.0, given.case.observed)]
-    if has_discrete_part(given):
+    if given.has_discrete_part:
         settings, own = discrete_options(options), None if over is None else over[~is_real[over]]
         if own is None or len(own):
             part = single.best(given.engine, given.case, None, settings, own, top)
@@ -102,7 +86,7 @@ def best(
             )
         else:
             summed = single.infer(
-                given.engine, given.case, Queries(own), settings._replace(method="exact"), False
+                given.engine, given.case, Queries(own), settings._replace(method="exact"), is_alone=False
             )
             parts = [(summed.log_z, given.case.observed)]
     if run.upper_bound is not None:
@@ -123,7 +107,7 @@ def sample(
     graph, given = engine.graph, route.given
     require_memory(f"drawing {count:,} samples", 28.0 * count * len(given.free), options.memory)
     found, run = _real_part(graph, route, options)
-    if has_discrete_part(given):
+    if given.has_discrete_part:
         part = single.sample(given.engine, given.case, None, discrete_options(options), count)
         codes, run = part.codes, _joined(given, run, part.run)
     else:
@@ -131,11 +115,6 @@ def sample(
     # A stream of its own, apart from the one that the discrete part starts from the same seed.
     (random,) = np.random.default_rng(options.seed).spawn(1)
     return Samples(graph, run, case.observed, asked, codes, found.draw(count, random))
-
-
-def has_discrete_part(given: Conditioned) -> bool:
-    graph = given.engine.graph
-    return bool(graph.blocks) or not all(domain.is_real for domain in graph.variables.domains)
 
 
 def discrete_options(options: Options) -> Options:

@@ -9,7 +9,7 @@ import numpy as np
 from bpdsl.arrays import Bools, Floats
 from bpdsl.backends.gaussian.panels import factorise
 from bpdsl.inference.real.cholesky import Root, precision_of, slope_at
-from bpdsl.inference.real.conditioning import node_values, tangent
+from bpdsl.inference.real.given import node_values, tangent
 from bpdsl.ir.reals import ExpressionBlock, GaussianBlock
 from bpdsl.plan.sparse import SparsePlan
 

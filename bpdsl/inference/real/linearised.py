@@ -10,7 +10,7 @@ from bpdsl.errors import ModelError
 from bpdsl.inference.convergence import MAX_ITER, TIME_LIMIT
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.cholesky import log_scale_of
-from bpdsl.inference.real.conditioning import Conditioned
+from bpdsl.inference.real.given import Conditioned
 from bpdsl.inference.real.least_squares import Linearisation, Squares
 from bpdsl.inference.real.solver import ROUGH_INFLATION, Improper, Solution, solve, unanchored
 from bpdsl.inference.real.starts import starting_point

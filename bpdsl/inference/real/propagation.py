@@ -17,7 +17,7 @@ from bpdsl.inference.convergence import OSCILLATION, Stage
 from bpdsl.inference.iteration import Iteration
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.cholesky import log_scale_of, slope_at
-from bpdsl.inference.real.conditioning import Conditioned
+from bpdsl.inference.real.given import Conditioned
 from bpdsl.inference.real.solver import overflow
 from bpdsl.inference.results import Run, Sweep
 from bpdsl.ir import FactorGraph

@@ -6,16 +6,22 @@ from typing import NamedTuple
 from bpdsl.errors import UsageError, listing
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
-from bpdsl.inference.options import APPROXIMATE_METHODS, EXACT_METHODS, ORDERS, REAL_METHODS, Options
+from bpdsl.inference.options import (
+    APPROXIMATE_METHODS,
+    COMMON_BACKENDS,
+    EXACT_METHODS,
+    ORDERS,
+    REAL_METHODS,
+    Options,
+)
 from bpdsl.inference.planning import TooCostly
 from bpdsl.inference.real.cholesky import plan_for
-from bpdsl.inference.real.conditioning import Conditioned, condition, has_steps
+from bpdsl.inference.real.given import Conditioned, condition, has_steps
 from bpdsl.ir.reals import ExpressionBlock
 from bpdsl.plan.sparse import SparsePlan, is_tree
 
 _LINEARISED = "it linearised about one mode, and there may be others; the method particles can show several"
 MATCHED = "it fitted one Gaussian, which may cover just one mode; the method particles can show several"
-SITES_HELD = "ep converged only with negative site precisions held at 0, so its sds may be too small"
 _ASKED = "it was asked for"
 
 
@@ -49,7 +55,7 @@ def choose(engine: Engine, case: Case, options: Options, may_be_loopy: bool = Tr
             return Route("linearised", reason, given, plan_for(engine, scopes, given.free, options))
         if method != "auto":
             raise _unsuited(given, method)
-        from bpdsl.inference.real.ep import is_second_choice, is_unimodal, obstacle
+        from bpdsl.inference.real.ep.suitability import is_second_choice, is_unimodal, obstacle
 
         if why := obstacle(engine, case):
             return Route("particles", why, given)
@@ -97,7 +103,7 @@ def _check(given: Conditioned, options: Options) -> None:
         raise UsageError(
             f"{'trace' if options.trace else 'order'} is for discrete variables, and this model has real ones"
         )
-    if options.backend not in ("auto", "numpy", "numba"):
+    if options.backend not in COMMON_BACKENDS:
         raise UsageError(f"real variables run on the backends numpy and numba, not on {options.backend}")
 
 

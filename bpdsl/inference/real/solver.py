@@ -10,14 +10,14 @@ inflation is large, both are made again by rotations, and checked.
 import math
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bpdsl import jit
 from bpdsl.arrays import Bools, Floats, Ints
 from bpdsl.backends.gaussian import panels, terms
-from bpdsl.errors import ModelError
+from bpdsl.errors import EvidenceError, ModelError
 from bpdsl.inference.real.cholesky import Root, log_scale_of, precision_of, rotated_root, slope_at
 from bpdsl.ir import FactorGraph
 from bpdsl.ir.reals import GaussianBlock
@@ -100,6 +100,22 @@ class Solution(NamedTuple):
         order, values = self.root.plan.order, np.tile(self.mean, (count, 1))
         values[:, order] += self.root.backward(random.standard_normal((count, len(order))))
         return values
+
+
+class GaussianDetails(NamedTuple):
+    solution: Solution | None
+    discrete: Any  # the details of the discrete part
+
+    def covariance(self, variables: tuple[int, ...]) -> Floats:
+        if self.solution is None:
+            raise EvidenceError("loopy belief propagation gives no covariances", hint="use the method exact")
+        return self.solution.covariance(variables)
+
+    def joint(self, variables: tuple[int, ...]) -> Floats:
+        return np.asarray(self.discrete.joint(variables))
+
+    def factor_beliefs(self, block: int) -> Floats:
+        return np.asarray(self.discrete.factor_beliefs(block))
 
 
 def solve(

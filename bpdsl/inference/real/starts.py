@@ -10,7 +10,7 @@ from bpdsl import jit
 from bpdsl.arrays import Bools, Floats
 from bpdsl.errors import UsageError
 from bpdsl.inference.options import Options
-from bpdsl.inference.real.conditioning import some_of
+from bpdsl.inference.real.given import some_of
 from bpdsl.inference.real.least_squares import Squares
 from bpdsl.inference.results import Assignment, Posterior
 from bpdsl.ir import FactorGraph

@@ -31,6 +31,9 @@ class Estimate(NamedTuple):
     log_z: float | None  # without the problem's constant
     run: Run
 
+    def because(self, why: str) -> "Estimate":
+        return self._replace(run=self.run.because(why))
+
 
 class WithFactorBeliefs(NamedTuple):
     """Joints from one run, and the beliefs of factors from another."""

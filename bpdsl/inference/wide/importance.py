@@ -98,7 +98,7 @@ def likelihood_proposal(shrunk: Shrunk) -> Proposal:
     return Proposal(shrunk, buckets, 1.0, "likelihood weighting")
 
 
-class Weights:
+class WeightSums:
     """Running sums of the weights and their squares, in all and per state, as multiples of exp(`top`)."""
 
     def __init__(self, proposal: Proposal) -> None:
@@ -146,8 +146,8 @@ class Weights:
         return estimates.Estimate(probs, self.top + math.log(self.total / self.count), run)
 
 
-def weigh(proposal: Proposal, most: float, budget: Budget, options: Options) -> Weights:
-    weights = Weights(proposal)
+def weigh(proposal: Proposal, most: float, budget: Budget, options: Options) -> WeightSums:
+    weights = WeightSums(proposal)
     for tile in proposal.tiles(most, budget, options.seed or 0, options):
         weights.add(*tile)
     return weights
@@ -157,7 +157,7 @@ def resample(
     proposal: Proposal, count: int, most: float, budget: Budget, options: Options
 ) -> tuple[Ints, Run]:
     """Codes (count, variables). Each tile takes over its share of the draws made so far."""
-    weights, random = Weights(proposal), np.random.default_rng(options.seed)
+    weights, random = WeightSums(proposal), np.random.default_rng(options.seed)
     kept = np.zeros((count, len(proposal.shrunk.engine.sizes)), np.int32)
     for states, log_weights in proposal.tiles(most, budget, int(random.integers(2**62)), options):
         own = weights.add(states, log_weights)

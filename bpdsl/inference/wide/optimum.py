@@ -173,9 +173,9 @@ class Optimiser:
             None,
             "done" if is_found else "no possible assignment found",
             not is_found,
-            reason="; ".join(filter(None, (why, how))),
+            reason=how,
             upper_bound=max(self.bound, self.score) + shrunk.log_constant if self.bound < math.inf else None,
-        )
+        ).because(why, first=True)
         codes, log_score = shrunk.codes(self.choices), self.score + shrunk.log_constant
         return Assignment(shrunk.engine.graph, run, shrunk.case.observed, asked, codes, log_score)
 

@@ -10,57 +10,24 @@ from bpdsl.inference import single
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
-from bpdsl.inference.real.conditioning import Conditioned, condition
-from bpdsl.inference.real.ep.forms import find_forms
 from bpdsl.inference.real.ep.gaussians import Sites
-from bpdsl.inference.real.ep.propagation import Propagation, inner_options, untreatable
-from bpdsl.inference.real.gaussian import GaussianDetails
+from bpdsl.inference.real.ep.propagation import Propagation, inner_options
+from bpdsl.inference.real.ep.suitability import is_unimodal
+from bpdsl.inference.real.given import Conditioned, condition
 from bpdsl.inference.real.particles import best_of, refuse_ranking, split
 from bpdsl.inference.real.particles.factors import Factors
 from bpdsl.inference.real.particles.moves import whole_islands
 from bpdsl.inference.real.particles.search import CLIMBERS, climb, settle
-from bpdsl.inference.real.ranges import is_range
+from bpdsl.inference.real.solver import GaussianDetails
 from bpdsl.inference.real.starts import given_start
 from bpdsl.inference.results import Assignment, Beliefs, Posterior, Samples
 from bpdsl.ir import Queries
-from bpdsl.ir.reals import GaussianBlock, IntervalBlock
+from bpdsl.ir.reals import GaussianBlock
 from bpdsl.limits import require_memory
 
-_FEW_REALS, _FEW_EDGES, _SOME_EDGES = 12, 500, 5000
 _POWERS = (1e1, 1e2, 1e4, 1e6, 1e8)
 _PROBES = 256  # points at which the factors are checked to be defined
 _MOST_CLIMBED = 2000  # edges of a model whose map is searched for by particles
-
-
-def obstacle(engine: Engine, case: Case) -> str:
-    """Why the method cannot treat this model, if that shows before it runs."""
-    given = condition(engine, case)
-    refusal = None if is_unimodal(given) else untreatable(find_forms(given))
-    return refusal.message if refusal else ""
-
-
-def is_second_choice(given: Conditioned, options: Options) -> bool:
-    """With several factors that are not all intervals, ep can settle on a lesser mode or on half the sd,
-    and nothing shows it. So particles come first where they are cheap, unless the options are for ep."""
-    edges, is_meant = count_edges(given), options.history or options.damping is not None
-    if is_meant or is_unimodal(given) or sum(map(len, given.others)) == 1 or given.free.sum() > _FEW_REALS:
-        return False
-    return edges <= _FEW_EDGES or (edges <= _SOME_EDGES and _is_ill_suited(given))
-
-
-def count_edges(given: Conditioned) -> int:
-    return sum(each.scope.size for each in (*given.engine.graph.blocks, *given.gaussians, *given.others))
-
-
-def _is_ill_suited(given: Conditioned) -> bool:
-    """Quadrature is slow in several dimensions, and counts the edge of a range again in every factor."""
-    dimensions = max((each.dimensions for each in find_forms(given) if each.needs_quadrature), default=0)
-    return dimensions > 1 or (dimensions == 1 and any(map(is_range, given.others)))
-
-
-def is_unimodal(given: Conditioned) -> bool:
-    """Whether the real variables surely have one mode, as a Gaussian cut by intervals has."""
-    return all(isinstance(block, IntervalBlock) for block in given.others)
 
 
 def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -> Posterior:

@@ -16,9 +16,9 @@ import numpy as np
 from bpdsl import jit
 from bpdsl.arrays import Floats, Ints, starts
 from bpdsl.backends.moments.variances import sweep_variances
-from bpdsl.inference.real.conditioning import Conditioned
 from bpdsl.inference.real.ep.forms import Forms
 from bpdsl.inference.real.ep.gaussians import Fit, Sites
+from bpdsl.inference.real.given import Conditioned
 from bpdsl.inference.real.matrices import diagonal
 from bpdsl.inference.real.solver import Improper
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bpdsl.arrays import Floats
-from bpdsl.inference.real.conditioning import Conditioned
 from bpdsl.inference.real.ep.forms import Forms
+from bpdsl.inference.real.given import Conditioned
 from bpdsl.inference.real.matrices import sandwich, times, transposed
 from bpdsl.inference.real.solver import Site, Solution, solve
 from bpdsl.plan.sparse import SparsePlan

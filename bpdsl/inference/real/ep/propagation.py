@@ -22,20 +22,20 @@ from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
 from bpdsl.inference.planning import TooCostly
 from bpdsl.inference.real.cholesky import log_scale_of, plan_for, slope_at
-from bpdsl.inference.real.conditioning import Conditioned
 from bpdsl.inference.real.ep.factorised import Factorised
 from bpdsl.inference.real.ep.forms import Forms, Interval, find_forms
 from bpdsl.inference.real.ep.gaussians import Correlated, Sites, Solver, is_shared
 from bpdsl.inference.real.ep.quadrature import RULES, Moments, mixed
 from bpdsl.inference.real.ep.sites import Cavity, cavity_of, matched
 from bpdsl.inference.real.ep.tilted import tilt
-from bpdsl.inference.real.gaussian import has_discrete_part
+from bpdsl.inference.real.given import Conditioned
 from bpdsl.inference.real.matrices import diagonal
-from bpdsl.inference.real.routing import SITES_HELD
 from bpdsl.inference.real.solver import Improper, unanchored
 from bpdsl.inference.results import Posterior, Run, Sweep
 from bpdsl.ir import FactorGraph, Queries, TableBlock
 from bpdsl.limits import fits, require_memory
+
+SITES_HELD = "ep converged only with negative site precisions held at 0, so its sds may be too small"
 
 _CORRELATED_OPERATIONS = 1e9  # of one iteration, up to which correlations are kept
 _FIRST_PRECISION = 1e-2  # of the sites, where the Gaussian factors alone are improper
@@ -255,7 +255,7 @@ class Propagation:
                 self._log_sites += float(masses.sum())
             found.append(moments)
             self._quadrature_error = max(self._quadrature_error, error)
-        if tables or (self.discrete is None and has_discrete_part(self.given)):
+        if tables or (self.discrete is None and self.given.has_discrete_part):
             for g, beliefs in zip(tables, self._discrete_beliefs(list(tables.values())), strict=True):
                 owner = np.arange(len(beliefs)).repeat(beliefs[0].size)
                 found[g] = mixed(owner, found[g]._replace(log_mass=np.log(beliefs.ravel())), len(beliefs))
@@ -271,7 +271,9 @@ class Propagation:
             )
         self.discrete_model = engine, Case(case.observed, case.soft + soft, case.values)
         asked = Queries(np.flatnonzero(~graph.variables.is_real))
-        self.discrete = part = single.infer(*self.discrete_model, asked, inner_options(self.options), False)
+        self.discrete = part = single.infer(
+            *self.discrete_model, asked, inner_options(self.options), is_alone=False
+        )
         return [
             part.probs(each.scope[:, 0], each.shape[0])
             if each.arity == 1

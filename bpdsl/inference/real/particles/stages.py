@@ -12,7 +12,7 @@ import numpy as np
 
 from bpdsl.arrays import Bools, Floats, Ints
 from bpdsl.inference.case import Case
-from bpdsl.inference.real.conditioning import FIXED, LINEAR, degrees
+from bpdsl.inference.real.given import FIXED, LINEAR, degrees
 from bpdsl.inference.real.particles.draws import FromFactor, Uniform
 from bpdsl.inference.real.particles.factors import Factors
 from bpdsl.inference.real.ranges import allowed_ranges

@@ -33,6 +33,11 @@ class Conditioned(NamedTuple):
     case: Case  # for that engine: every real variable is observed at 0
 
     @property
+    def has_discrete_part(self) -> bool:
+        graph = self.engine.graph
+        return bool(graph.blocks) or not all(domain.is_real for domain in graph.variables.domains)
+
+    @property
     def is_least_squares(self) -> bool:
         """Whether every factor is Gaussian in some residuals."""
         return all(
