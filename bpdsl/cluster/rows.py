@@ -10,7 +10,7 @@ import numpy as np
 from bpdsl.arrays import Array, starts
 from bpdsl.cluster.session import Session
 from bpdsl.inference import choice
-from bpdsl.inference.batch.outcome import Batch, within
+from bpdsl.inference.batch.outcome import Batch
 from bpdsl.inference.case import Case, Rows
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
@@ -67,7 +67,7 @@ def _answer(
         return model.whole_row(first + row)
 
     chunk = model._replace(rows=rows, whole_row=model.whole_row and whole_row)
-    result = answer(chunk, asked, options if options.time_limit is None else within(options, seconds), *rest)
+    result = answer(chunk, asked, options if options.time_limit is None else options.lasting(seconds), *rest)
     if isinstance(result, Posterior):
         result.details = result.details._replace(batch=None, options=None)  # type: ignore[union-attr]
     return result
@@ -161,9 +161,7 @@ def _joined_sampling(parts: list[Any]) -> Sampling | None:
     found = [part.sampling for part in parts if part.sampling]
     if not found:
         return None
-    samples, sizes, r_hats, log_z_errors, tables = (
-        [x for x in each if x is not None] for each in zip(*found, strict=True)
-    )
+    tables = [each.standard_errors for each in found if each.standard_errors is not None]
     errors, first = None, 0
     if tables:
         errors = np.full((sum(part.rows for part in parts), max(each.shape[1] for each in tables)), np.nan)
@@ -171,6 +169,4 @@ def _joined_sampling(parts: list[Any]) -> Sampling | None:
             if part.sampling and (own := part.sampling.standard_errors) is not None:
                 errors[first : first + part.rows, : own.shape[1]] = own
             first += part.rows
-    return Sampling(
-        min(samples), min(sizes), max(r_hats, default=None), max(log_z_errors, default=None), errors
-    )
+    return Sampling.worst(found, errors)

@@ -15,7 +15,7 @@ from bpdsl.inference.exact import Solver
 from bpdsl.inference.exact_details import ExactDetails
 from bpdsl.inference.options import Options
 from bpdsl.inference.planning import Plan, Task, TooCostly
-from bpdsl.inference.results import Assignment, Beliefs, Posterior, Run, Samples
+from bpdsl.inference.results import NONE_FOUND, Assignment, Beliefs, Posterior, Run, Samples
 from bpdsl.ir import Queries
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def best(
             done.run.because(chosen.reason * chosen.is_fallback),
         )
         if zeros:
-            reason = "no possible assignment found" + (f"; {run.stop_reason}" if run.failed else "")
+            reason = NONE_FOUND + (f"; {run.stop_reason}" if run.failed else "")
             run = run._replace(exact=False, failed=True, stop_reason=reason)
     if over is not None:
         has_state = task.maximised | (case.observed >= 0)

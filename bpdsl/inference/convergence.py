@@ -75,3 +75,8 @@ def next_stage(stage: Stage, reason: str, edges: int) -> Stage:
     if is_parallel:
         return Stage("sequential", stage.damping)
     return Stage("random", 0.8) if stage.damping < 0.8 else Stage("sequential", max(stage.damping, 0.9))
+
+
+def more_damping(stage: Stage, reason: str, edges: int) -> Stage:
+    """In place of `next_stage`, for a method that keeps its schedule."""
+    return stage._replace(damping=min(0.5 + stage.damping / 2, 0.9)) if reason == OSCILLATION else stage

@@ -8,7 +8,7 @@ from typing import Any
 
 from bpdsl.errors import UsageError, listing
 
-MODULES = {  # by task, then by method
+MODULES = {  # by task, then by method; "infer" has every method, in the order of the options
     "infer": {
         "conditioning": "wide.conditioning",
         "trw": "variational.weighted",

@@ -61,6 +61,10 @@ class Options(NamedTuple):
             return self
         return self._replace(deadline=self.deadline - (1 - share) * self.time_left())
 
+    def lasting(self, seconds: float) -> "Options":
+        """With a time limit of so many seconds from now."""
+        return self._replace(time_limit=max(seconds, 1e-9), deadline=time.monotonic() + seconds)
+
     def renewed(self) -> "Options":
         """For work that a result put off: if the time is up by then, it has the whole limit again."""
         if self.time_limit is None or self.time_left() > 0:

@@ -14,7 +14,7 @@ from bpdsl.backends.semirings import MAX_SUM
 from bpdsl.errors import BpdslError, LimitError, UsageError
 from bpdsl.inference import choice, passes, single
 from bpdsl.inference.batch.details import Infer, RowDetails, joint_numbers
-from bpdsl.inference.batch.outcome import Alike, Batch, Outcome, within
+from bpdsl.inference.batch.outcome import Alike, Batch, Outcome
 from bpdsl.inference.batch.tiles import in_tiles, shared_plan
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
@@ -214,7 +214,7 @@ def _one_by_one(batch: Batch, options: Options, outcome: Outcome, answer: Answer
     def run(index: int) -> None:
         row, settings = pending[index], quiet
         if options.time_limit is not None:  # an equal share of what is left, so that spare time is passed on
-            settings = within(quiet, options.time_left() / -((index - len(pending)) // threads))
+            settings = quiet.lasting(options.time_left() / -((index - len(pending)) // threads))
         try:
             outcome.record(row, answer(row, *batch.row(row), settings))
         except (LimitError, UsageError):

@@ -7,7 +7,7 @@ import numpy as np
 
 from bpdsl.arrays import Floats, Ints, log
 from bpdsl.errors import EvidenceError
-from bpdsl.inference.batch.outcome import Batch, within
+from bpdsl.inference.batch.outcome import Batch
 from bpdsl.inference.case import Case
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
@@ -89,5 +89,5 @@ class RowDetails(NamedTuple):
         """The first deadline has passed, so under a time limit the row gets its share afresh."""
         options = self.options._replace(progress=None)
         if options.time_limit is not None:
-            options = within(options, options.time_limit / self.batch.rows.length)
+            options = options.lasting(options.time_limit / self.batch.rows.length)
         return self.infer(*self.batch.row(row, whole), self.asked, options)

@@ -1,6 +1,5 @@
 """What is known of each row of a batch."""
 
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -35,11 +34,6 @@ class Alike(NamedTuple):
     rows: Ints
     means: Floats  # (rows, variables)
     log_ratios: Floats  # to the leader's log Z or log score
-
-
-def within(options: Options, seconds: float) -> Options:
-    """The options with so much time from now."""
-    return options._replace(time_limit=max(seconds, 1e-9), deadline=time.monotonic() + seconds)
 
 
 class Outcome:
@@ -114,7 +108,6 @@ class Outcome:
         )
 
     def _sampling(self) -> Sampling | None:
-        """The worst figures of any row, and every row's standard errors."""
         rows = self._samplings.values()
         if not rows:
             return None
@@ -125,10 +118,4 @@ class Outcome:
                     errors = np.full((len(self.exact), len(each.standard_errors)), np.nan)
                 width = min(errors.shape[1], len(each.standard_errors))  # hidden variables may differ by row
                 errors[row, :width] = each.standard_errors[:width]
-        return Sampling(
-            min(each.samples for each in rows),
-            min(each.effective_size for each in rows),
-            max((each.r_hat for each in rows if each.r_hat is not None), default=None),
-            max((each.log_z_error for each in rows if each.log_z_error is not None), default=None),
-            errors,
-        )
+        return Sampling.worst(rows, errors)

@@ -58,10 +58,12 @@ def _alike(batch: Batch, pending: Bools, options: Options) -> Iterator[Alike]:
         if isinstance(data, DataRows):
             if (model := data.as_evidence(group)) is None or not _is_linear(model[0]):
                 return
+            engine, case, values, shown = model
         else:
             assert rows.values is not None
-            model = batch.engine, rows.case(int(group[0])), rows.values[group], np.arange(key.shape[1])
-        if found := _solved_together(*model, group, options):
+            engine, case = batch.engine, rows.case(int(group[0]))
+            values, shown = rows.values[group], np.arange(key.shape[1])
+        if found := _solved_together(engine, case, values, shown, group, options):
             yield found
 
 

@@ -13,7 +13,7 @@ from bpdsl.arrays import Floats, Ints
 from bpdsl.backends.gaussian.messages import update
 from bpdsl.backends.protocol import CONVERGED, RUNNING
 from bpdsl.errors import ModelError, UsageError
-from bpdsl.inference.convergence import OSCILLATION, Stage
+from bpdsl.inference.convergence import Stage, more_damping
 from bpdsl.inference.iteration import Iteration
 from bpdsl.inference.options import Options
 from bpdsl.inference.real.cholesky import log_scale_of, slope_at
@@ -49,7 +49,7 @@ def propagate(graph: FactorGraph, given: Conditioned, options: Options) -> tuple
     state = _State(given, options.tol)
     stage = Stage("parallel" if options.schedule == "parallel" else "sequential", options.damping or 0.0)
     count = max(int(given.free.sum()), 1)
-    iteration = Iteration(options, stage, state.sweep, state.standard_means, count, edges, _calmer)
+    iteration = Iteration(options, stage, state.sweep, state.standard_means, count, edges, more_damping)
     history = []
     for done in iteration.calls(1):
         if options.history:
@@ -75,10 +75,6 @@ def propagate(graph: FactorGraph, given: Conditioned, options: Options) -> tuple
             else "allow more iterations",
         )
     return state.answer(), run
-
-
-def _calmer(stage: Stage, reason: str, edges: int) -> Stage:
-    return Stage(stage.schedule, min(0.5 + stage.damping / 2, 0.9)) if reason == OSCILLATION else stage
 
 
 class _State:

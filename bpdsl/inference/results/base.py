@@ -1,6 +1,6 @@
 """What all results share: how the answer was reached, and what a report shows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib import import_module
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,6 +9,8 @@ import numpy as np
 
 from bpdsl.arrays import Array, Floats, Ints
 from bpdsl.ir import FactorGraph, Queries, VariableGroup
+
+NONE_FOUND = "no possible assignment found"  # a stop reason
 
 
 class Sweep(NamedTuple):
@@ -39,6 +41,17 @@ class Sampling(NamedTuple):
     r_hat: float | None = None  # for chains, the largest over the variables
     log_z_error: float | None = None  # a standard error
     standard_errors: "Floats | None" = None  # of every probability, laid out by `Variables.offsets`
+
+    @classmethod
+    def worst(cls, found: "Collection[Sampling]", standard_errors: "Floats | None") -> "Sampling":
+        """The worst figures of any of a batch's rows."""
+        return cls(
+            min(each.samples for each in found),
+            min(each.effective_size for each in found),
+            max((each.r_hat for each in found if each.r_hat is not None), default=None),
+            max((each.log_z_error for each in found if each.log_z_error is not None), default=None),
+            standard_errors,
+        )
 
 
 class Run(NamedTuple):

@@ -27,7 +27,7 @@ from bpdsl.inference.engine import Engine
 from bpdsl.inference.gibbs.sampler import BlockSampler
 from bpdsl.inference.iteration import Iteration, longest_call
 from bpdsl.inference.options import Options
-from bpdsl.inference.results import Beliefs, Posterior, Run, Sweep
+from bpdsl.inference.results import NONE_FOUND, Beliefs, Posterior, Run, Sweep
 from bpdsl.inference.variational.explicit import explicit
 from bpdsl.ir import FactorGraph, Queries
 from bpdsl.limits import require_memory
@@ -56,7 +56,7 @@ def infer(engine: Engine, case: Case, asked: Queries | None, options: Options) -
         if best and (options.time_left() <= 0 or options.init != "uniform" or not ascent.is_small):
             break
     if best is None:
-        run = Run("mean-field", jit.backend_name(), False, False, 0, "no possible assignment found", True)
+        run = Run("mean-field", jit.backend_name(), False, False, 0, NONE_FOUND, True)
         best = _Answer(-math.inf, ascent.initial(), run)
     graph, run = engine.graph, best.run._replace(log_z_kind="lower bound")
     beliefs = Beliefs(best.beliefs[: graph.variables.offsets[-1]], graph.variables.offsets)

@@ -7,7 +7,7 @@ from bpdsl.arrays import Floats
 from bpdsl.backends.protocol import CONVERGED, RUNNING
 from bpdsl.inference.budget import Budget
 from bpdsl.inference.case import Case
-from bpdsl.inference.convergence import OSCILLATION, Stage
+from bpdsl.inference.convergence import Stage, more_damping
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.iteration import Iteration
 from bpdsl.inference.options import Options
@@ -55,7 +55,7 @@ def propagate(
     if is_whole(graph):
         advance(stage, 1)
         return estimates.Estimate(probs, buckets.log_total(), Run("join-graph", jit.backend_name()))
-    iteration = Iteration(options, stage, advance, lambda: probs, len(shrunk.sizes), 0, _more_damping)
+    iteration = Iteration(options, stage, advance, lambda: probs, len(shrunk.sizes), 0, more_damping)
     history, mean, began = [], probs, budget.now()
     held_back = (1 - patience) * budget.left() if patience < 1 else 0.0
     for done in iteration.calls(1):
@@ -72,7 +72,3 @@ def propagate(
     # The last pass back may have found a contradiction that no pass forward has seen.
     log_z = buckets.log_total() if probs.sum() > len(shrunk.sizes) - 0.5 else -np.inf
     return estimates.Estimate(mean if run.failed else probs, log_z, run)
-
-
-def _more_damping(stage: Stage, reason: str, edges: int) -> Stage:
-    return stage._replace(damping=min(0.5 + stage.damping / 2, 0.9)) if reason == OSCILLATION else stage

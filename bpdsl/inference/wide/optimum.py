@@ -15,7 +15,7 @@ from bpdsl.inference.budget import DEFAULT_SECONDS, Budget
 from bpdsl.inference.case import Case, impossible
 from bpdsl.inference.engine import Engine
 from bpdsl.inference.options import Options
-from bpdsl.inference.results import Assignment, Run
+from bpdsl.inference.results import NONE_FOUND, Assignment, Run
 from bpdsl.inference.wide.buckets import Buckets, chosen_join_graph, pass_seconds
 from bpdsl.inference.wide.neighbourhoods import GREEDY, Neighbourhoods
 from bpdsl.inference.wide.shrunk import Shrunk
@@ -171,7 +171,7 @@ class Optimiser:
             self.is_proved,
             is_found,
             None,
-            "done" if is_found else "no possible assignment found",
+            "done" if is_found else NONE_FOUND,
             not is_found,
             reason=how,
             upper_bound=max(self.bound, self.score) + shrunk.log_constant if self.bound < math.inf else None,

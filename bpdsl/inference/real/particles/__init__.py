@@ -16,7 +16,7 @@ from bpdsl.inference.real.particles.population import Population
 from bpdsl.inference.real.particles.search import climb
 from bpdsl.inference.real.particles.stages import Stages
 from bpdsl.inference.real.starts import given_start
-from bpdsl.inference.results import Assignment, Beliefs, Posterior, Run, Samples, Sampling
+from bpdsl.inference.results import NONE_FOUND, Assignment, Beliefs, Posterior, Run, Samples, Sampling
 from bpdsl.ir import FactorGraph, Queries
 
 _FEWEST, _MOST = 2000, 8000  # particles by default
@@ -70,7 +70,7 @@ def split(graph: FactorGraph, state: Floats) -> tuple[Ints, Floats]:
 def best_of(factors: Factors, state: Floats, run: Run, asked: Queries | None) -> Assignment:
     scores = factors.logs(np.arange(factors.count), state).sum(axis=0)
     if scores.max() == -np.inf:
-        run = run._replace(failed=True, stop_reason="no possible assignment found")
+        run = run._replace(failed=True, stop_reason=NONE_FOUND)
     codes, values = split(factors.graph, state[:, scores.argmax()])
     observed = factors.case.observed
     return Assignment(factors.graph, run, observed, asked, codes, float(scores.max()), values=values)
