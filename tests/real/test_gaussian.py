@@ -321,7 +321,7 @@ def test_too_little_memory_means_propagation_or_a_refusal():
 
 
 @pytest.mark.parametrize(
-    "options", [{"method": "gibbs"}, {"method": "trw"}, {"trace": True}, {"order": "min-fill"}]
+    "options", [{"method": "gibbs"}, {"method": "trw"}, {"trace": True}, {"order": ["x"]}]
 )
 def test_what_is_for_discrete_models_is_refused(options):
     with pytest.raises(UsageError, match="is for discrete variables"):
