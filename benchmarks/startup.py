@@ -51,6 +51,10 @@ def first_run():
         "loopy": ["run", data / "uai" / "map" / "Grids_27.uai", "--max-iter", "400"],
         "loopy, redone on logs": ["run", examples / "ldpc.fg", "--tol", "0"],
         "loopy map": ["map", data / "uai" / "map" / "Grids_27.uai", "--max-iter", "400"],
+        "hard": ["run", examples / "spin_glass.fg", "-d", "n=40"],
+        "hard map": ["map", examples / "spin_glass.fg", "-d", "n=40"],
+        "hard, with a limit of 5 s": ["run", examples / "spin_glass.fg", "-d", "n=40", "--time-limit", "5"],
+        "reals": ["run", examples / "kalman.fg", "--backend", "numba"],
     }
     for name, command in commands.items():
         if harness.wanted(name):
