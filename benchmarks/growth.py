@@ -172,7 +172,7 @@ def _jobs():
 def _least(work, given):
     """The first run may load kernels; a long one hardly notices."""
     seconds = once(partial(work, given))[0]
-    return seconds if seconds > 4 else min(seconds, once(partial(work, given))[0])
+    return seconds if seconds > 20 else min(seconds, once(partial(work, given))[0])
 
 
 def growth():

@@ -41,8 +41,9 @@ _WORTH_SEPARATING = 3e5
 _MOST_SCANNED = 5e8  # table entries, in the search for zeros
 _PLANNING_BYTES = 400  # per edge of the graph
 _MOST_SLICING_OVERHEAD = 32
-_LARGE = 6000  # variables, from which a sample of the graph is priced before the whole
-_SAMPLE = 3000
+# Variables in a ball that is priced before the whole, and in a graph for which it is. In a large random graph
+# a small ball is nearly a tree.
+_SAMPLES = (3000, 6000), (20_000, 200_000)
 _ALTERNATIVES = "observe more or ask for less; the method bp approximates marginals and one best assignment"
 
 
@@ -114,8 +115,9 @@ def _plan(
     flat = flat_graph(engine)
     jit.expect(len(flat.factors.edges.scope) * 6e-5)
     wanted = wanted_by(engine, task)
-    if len(flat.factors.sizes) > _LARGE and options.order == "auto":
-        _price_a_sample(flat, case, wanted, task.may_separate, budget)
+    for size, least in _SAMPLES if options.order == "auto" else ():
+        if len(flat.factors.sizes) > least:
+            _price_a_sample(flat, case, wanted, task.may_separate, budget, size)
     needed = _PLANNING_BYTES * len(flat.factors.edges.scope)
     if options.memory and needed > max(options.memory, 2**24):
         raise _too_large(needed, "to plan", options.memory)
@@ -320,7 +322,9 @@ def _with_determined(engine: Engine, maximised: Bools, is_fixed: Bools) -> Bools
     return known
 
 
-def _price_a_sample(flat: FlatGraph, case: Case, wanted: Bools, may_separate: bool, most_cost: float) -> None:
+def _price_a_sample(
+    flat: FlatGraph, case: Case, wanted: Bools, may_separate: bool, most_cost: float, size: int
+) -> None:
     """Refuse a large graph from a ball of its variables, so that a wide grid is never ordered whole."""
     factors = flat.factors
     blocked = np.zeros(len(factors.sizes), bool)
@@ -331,9 +335,7 @@ def _price_a_sample(flat: FlatGraph, case: Case, wanted: Bools, may_separate: bo
         return
     ball = np.zeros(len(blocked), bool)
     ball[
-        breadth_first(
-            factors.edges, np.roll(candidates, -(len(candidates) * 5 // 11))[:_SAMPLE], blocked, _SAMPLE
-        )
+        breadth_first(factors.edges, np.roll(candidates, -(len(candidates) * 5 // 11))[:size], blocked, size)
     ] = True
     leaves, axes = orders.restricted_scopes(factors.edges, ball)
     empty = np.empty(0, np.int64)
