@@ -236,10 +236,7 @@ class Session:
                 warnings.filterwarnings("ignore", "Sending large graph")
                 about = {"key": f"bpdsl-{uuid.uuid4().hex}", "workers": workers, "priority": priority}
                 future = client.submit(parcels.perform, client.id, is_compiled, given, **about)
-            try:
-                result, error = (await future).open()  # a gather that is cancelled leaves noise
-            finally:
-                future.release()
+            result, error = (await _fetched(future)).open()
             if error:
                 raise error
             return result
@@ -299,3 +296,21 @@ class Session:
 
     def _scheduler_lost(self) -> BpdslError:
         return BpdslError("the connection to the Dask scheduler is closed, or it does not answer")
+
+
+async def _fetched(future: Any) -> Any:
+    """A fetch that has begun is left to finish. Dask shares one among all of a client's results, and after
+    it has been cancelled, that client can fetch nothing."""
+
+    def finish(task: "asyncio.Future[Any]") -> None:
+        future.release()
+        if not task.cancelled():
+            task.exception()  # or asyncio would log it
+
+    fetching = asyncio.ensure_future(future)
+    fetching.add_done_callback(finish)
+    try:
+        return await asyncio.shield(fetching)
+    finally:
+        if not future.done():
+            fetching.cancel()

@@ -1,9 +1,11 @@
+import asyncio
 import gc
 import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -154,3 +156,20 @@ def test_a_local_cluster_is_private_and_leaves_nothing(tmp_path, ending):
         assert float(out) == pytest.approx(0.18 / 0.26) and not err
     assert all(node.status() == "zombie" for node in psutil.wait_procs(nodes, 3)[1])
     assert not list(scratch.iterdir())
+
+
+def test_giving_up_a_task_whose_result_is_on_its_way_spares_the_client(monkeypatch):
+    with local_cluster(1) as client, Session(Options(cluster=client)) as session:
+        is_fetching, fetch = threading.Event(), client._gather_remote
+
+        async def slowly(*arguments):
+            is_fetching.set()
+            await asyncio.sleep(0.3)
+            return await fetch(*arguments)
+
+        monkeypatch.setattr(client, "_gather_remote", slowly)
+        workers = list(session.workers)
+        pending = session._submit(session._pack((abs, (-1,)), workers), workers, 0)
+        assert is_fetching.wait(60)
+        pending.cancel()
+        assert session.on_each(abs, {workers[0]: (-2,)}) == [2]
