@@ -104,13 +104,12 @@ def suits_portfolio(engine: Engine, options: Options, is_max: bool = False) -> b
         return False
     if any(getattr(options, name) != getattr(DEFAULTS, name) for name in steering):
         return False
+    if engine.forest is not None:  # before the layout is built, which a tree may never need
+        return False
     seconds = DEFAULT_SECONDS if options.deadline == math.inf else max(options.time_left(), 1.0)
     layout = engine.layout
-    if 200 * layout.edge_count + layout.operations + _chain_entries(engine) > _PORTFOLIO_SIZE * min(
-        seconds, 100
-    ):
-        return False
-    if engine.forest is not None or (is_max and any(map(is_random, engine.max_groups[1]))):
+    size = 200 * layout.edge_count + layout.operations + _chain_entries(engine)
+    if size > _PORTFOLIO_SIZE * min(seconds, 100) or (is_max and any(map(is_random, engine.max_groups[1]))):
         return False
     return not engine.keep("is code", lambda: _is_code(layout))
 

@@ -33,18 +33,11 @@ class Messages(NamedTuple):
 
 @jit.kernel
 def forward(
-    graph: JoinGraph,
-    logs: Floats,
-    messages: Messages,
-    is_bound: bool,
-    step: float,
-    first: int,
-    last: int,
-    scratch: Scratch,
+    graph: JoinGraph, logs: Floats, messages: Messages, is_bound: bool, step: float, scratch: Scratch
 ) -> float:
-    """Through some ranks, moving the shifts by `step` of their due. Gives the largest disagreement met."""
+    """Through the ranks, moving the shifts by `step` of their due. Gives the largest disagreement met."""
     disagreement = 0.0
-    for rank in range(first, last):
+    for rank in range(len(graph.sizes)):
         low, high = graph.first_cluster[rank], graph.first_cluster[rank + 1]
         if high - low > 1 and step:
             for cluster in range(low, high):
@@ -60,11 +53,9 @@ def forward(
 
 
 @jit.kernel
-def backward(
-    graph: JoinGraph, logs: Floats, messages: Messages, first: int, last: int, scratch: Scratch
-) -> None:
-    """Back through some ranks, leaving each variable's marginal with the first cluster of its bucket."""
-    for rank in range(last - 1, first - 1, -1):
+def backward(graph: JoinGraph, logs: Floats, messages: Messages, scratch: Scratch) -> None:
+    """Back through the ranks, leaving each variable's marginal with the first cluster of its bucket."""
+    for rank in range(len(graph.sizes) - 1, -1, -1):
         for cluster in range(graph.first_cluster[rank], graph.first_cluster[rank + 1]):
             _load(graph, logs, messages, rank, cluster, True, scratch)
             if cluster == graph.first_cluster[rank]:

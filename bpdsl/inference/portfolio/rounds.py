@@ -65,9 +65,7 @@ class Rounds:
     @property
     def is_settled(self) -> bool:
         """Whether two sizes of join graph agree, and sampling cannot tell them from the truth."""
-        return self.is_exact or (
-            self._agree and _size(self._sampled) > _CONVINCING_SIZE and self._noise_share() > 0.6
-        )
+        return self._agree and _size(self._sampled) > _CONVINCING_SIZE and self._noise_share() > 0.6
 
     @property
     def is_trusted(self) -> bool:

@@ -108,7 +108,7 @@ class Assignment(_States):
 
 
 class Samples(_States):
-    """Independent draws from the posterior; `codes` has the axes (samples, variables)."""
+    """Draws from the posterior; `codes` has the axes (samples, variables)."""
 
     __slots__ = ()
 

@@ -1,6 +1,7 @@
 """A join graph with its messages, for propagation, importance sampling and the search for optima."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -93,15 +94,12 @@ class Buckets:
     def forward(self, step: float) -> float:
         """Gives the clusters' largest disagreement."""
         jit.expect(self.graph.cost * 2e-6)
-        ranks = len(self.graph.sizes)
-        return passes.forward(
-            self.graph, self.logs, self.messages, self.is_bound, step, 0, ranks, self._scratch
-        )
+        return passes.forward(self.graph, self.logs, self.messages, self.is_bound, step, self._scratch)
 
     def backward(self) -> None:
         if not len(self.messages.back):
             self.messages = self.messages._replace(back=np.zeros(self.graph.memory))
-        passes.backward(self.graph, self.logs, self.messages, 0, len(self.graph.sizes), self._scratch)
+        passes.backward(self.graph, self.logs, self.messages, self._scratch)
 
     def tighten(self, budget: Budget, rounds: int) -> float:
         """Lower the bound, and give it. A step that raises it is taken back, and the next are shorter."""
@@ -157,12 +155,13 @@ class Buckets:
             states,
             log_weights,
         )
-        return states, log_weights + self._log_fixed()
+        return states, log_weights + self._log_fixed
 
     def choices(self, states: Ints) -> Ints:
         """States (ranks, draws) as (draws, variables)."""
         return np.asarray(states[np.argsort(self.order)].T)
 
+    @cached_property
     def _log_fixed(self) -> float:
         """Of the leaves that have no axes."""
         return log_constant(self.graph.tensors[: self.graph.leaves], self.logs)

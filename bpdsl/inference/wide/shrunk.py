@@ -12,6 +12,7 @@ from bpdsl.backends.semirings import LOG_SUM
 from bpdsl.errors import UsageError
 from bpdsl.inference.budget import Budget
 from bpdsl.inference.case import Case, impossible
+from bpdsl.inference.choice import everything
 from bpdsl.inference.engine import Engine, is_random
 from bpdsl.inference.planning import NONE, shrink
 from bpdsl.limits import require_memory
@@ -57,7 +58,7 @@ class Shrunk:
             raise UsageError(
                 f"this method cannot maximise over a noisy-OR as wide as {fold.block.title}", hint="use auto"
             )
-        return cls.of(engine, case, np.ones(len(engine.sizes), bool), memory)
+        return cls.of(engine, case, everything(engine), memory)
 
     def sources(self) -> Ints:
         """Each leaf's factor in the flat graph, or a negative number."""
